@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from bnlib.notebooks import locations
+from bnlib import locations
 
 Command = Sequence[str | Path]
 BNLIB = [sys.executable, "-m", "bnlib"]

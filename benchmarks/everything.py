@@ -24,10 +24,9 @@ import torch.nn.functional as F
 import bnlib
 import grading
 import textbook
-from bnlib import exercises
+from bnlib import exercises, locations
 from bnlib.checker.judge import known_trial
 from bnlib.lab import resnet, timing
-from bnlib.notebooks import locations
 from bnlib.reference import numpy_bn, torch_bn
 from commands import BNLIB, cost, new_course, notebook_of_student
 from tables import print_table

@@ -24,7 +24,7 @@ from tables import print_table
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bnlib" / "data" / "gpu_results"
-SUITES = ["test_nn.py", "test_kernels.py", "test_kernels_cuda.py"]
+SUITES = ["test_nn.py", "kernels/test_kernels.py", "kernels/test_kernels_cuda.py"]
 
 
 def run_tests(device: str) -> str:

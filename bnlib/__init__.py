@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bnlib.diagnosis import diagnose
     from bnlib.learner import check, hint, judge, yours_or_reference
-    from bnlib.notebooks.progress import progress
+    from bnlib.workspace.progress import progress
 
 __all__ = ["check", "diagnose", "hint", "judge", "progress", "yours_or_reference"]
 
-_HOMES = {"diagnose": "diagnosis", "progress": "notebooks.progress"}
+_HOMES = {"diagnose": "diagnosis", "progress": "workspace.progress"}
 
 
 def __getattr__(name: str) -> Any:

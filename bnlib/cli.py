@@ -101,19 +101,19 @@ def _quick_imports() -> Iterator[None]:
 
 
 def _start(arguments: argparse.Namespace) -> int:
-    from bnlib.notebooks import workspace
+    from bnlib.workspace import start
 
-    folder = workspace.locate(arguments.dir)
-    workspace.update(folder)
-    page = workspace.add_fresh_copy(folder, arguments.fresh) if arguments.fresh else None
-    return 0 if arguments.no_launch else workspace.launch(folder, page)
+    folder = start.locate(arguments.dir)
+    start.update(folder)
+    page = start.add_fresh_copy(folder, arguments.fresh) if arguments.fresh else None
+    return 0 if arguments.no_launch else start.launch(folder, page)
 
 
 def _progress(arguments: argparse.Namespace) -> None:
-    from bnlib.notebooks import workspace
-    from bnlib.notebooks.progress import progress
+    from bnlib.workspace import start
+    from bnlib.workspace.progress import progress
 
-    print(progress(workspace.locate(arguments.dir)))
+    print(progress(start.locate(arguments.dir)))
 
 
 def _teach(arguments: argparse.Namespace) -> None:
@@ -126,7 +126,7 @@ def _teach(arguments: argparse.Namespace) -> None:
 def _grade(arguments: argparse.Namespace) -> None:
     from bnlib.grading.pools import pool
 
-    with pool(arguments.scheduler, arguments.jobs) as (executor, width):
+    with pool(arguments.scheduler, arguments.jobs) as workers:
         with _quick_imports():
             from bnlib.grading.run import Options, grade
 
@@ -137,11 +137,11 @@ def _grade(arguments: argparse.Namespace) -> None:
             columns=arguments.column,
             force=arguments.force,
         )
-        grade(Path.cwd(), arguments.inputs, options, executor, width)
+        grade(Path.cwd(), arguments.inputs, options, workers)
 
 
 def _build(arguments: argparse.Namespace) -> None:
-    from bnlib.notebooks.build import build
-    from bnlib.notebooks.locations import ROOT
+    from bnlib.authoring.build import build
+    from bnlib.locations import ROOT
 
     build(ROOT, arguments.lessons, arguments.check, arguments.execute)

@@ -10,7 +10,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-from bnlib.notebooks import locations
+from bnlib import locations
 
 FORWARD, BACKWARD = "04_forward_pass", "05_backward_pass"
 FULL = 8.0

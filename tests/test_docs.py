@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bnlib.notebooks import locations
+from bnlib import locations
 
 PAGES = [locations.ROOT / "README.md", *sorted((locations.ROOT / "docs").glob("*.md"))]
 # An example with a file's name above it is run by `test_build.py`.

@@ -6,15 +6,23 @@ import sys
 
 import pytest
 
-from bnlib.notebooks import locations
+from bnlib import locations
 
-# What each part of the package may import, besides itself, `errors` and `files`.
+# What each part of the package may import, besides itself and the modules in `BASICS`.
+BASICS = {"errors", "files", "locations"}
+GRADING = {"grading", "marking", "checker"}
 ALLOWED = {
-    "__init__": {"diagnosis", "learner", "notebooks"},
+    "__init__": {"diagnosis", "learner", "workspace"},
     "__main__": {"cli"},
-    "cli": {"grading", "notebooks"},
-    "grading": {"notebooks", "exercises", "checker"},
-    "notebooks": {"exercises", "checker"},
+    "cli": {"authoring", "workspace", "grading"},
+    "grading": {"grading.intake", "grading.gradebook", "grading.reports", "authoring", *GRADING},
+    "grading.reports": {"grading.gradebook", *GRADING},
+    "grading.gradebook": {"grading.intake", "authoring", *GRADING},
+    "grading.intake": GRADING,
+    "workspace": {"marking", "marking.process", "exercises"},
+    "authoring": {"marking", "exercises"},
+    "marking": {"marking.process", "exercises", "checker"},
+    "marking.process": {"marking", "exercises", "checker"},
     "learner": {"exercises", "checker"},
     "exercises": {"checker", "reference"},
     "lab": {"nn", "reference", "exercises"},
@@ -22,6 +30,7 @@ ALLOWED = {
     "nn": {"kernels", "reference"},
     "kernels": {"reference"},
 }
+ALLOWED["grading"].add("marking.process")
 
 
 def imported(path):
@@ -33,14 +42,19 @@ def imported(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def part_of(names):
+    """The innermost part of the package that holds a module."""
+    return ".".join(names[:2]) if ".".join(names[:2]) in ALLOWED else names[0]
+
+
 def test_the_direction_of_imports():
     for path in locations.PACKAGE.rglob("*.py"):
-        part = path.relative_to(locations.PACKAGE).parts[0].removesuffix(".py")
+        part = part_of(path.relative_to(locations.PACKAGE).with_suffix("").parts)
         names = list(imported(path))
-        ours = {name[1] for name in names if name[0] == "bnlib"}
-        assert ours <= {part, "errors", "files", *ALLOWED.get(part, ())}, path
+        ours = {part_of(name[1:]) for name in names if name[0] == "bnlib"}
+        assert ours <= {part, *BASICS, *ALLOWED.get(part, ())}, path
         if any(name[0] == "nbgrader" for name in names):
-            assert part == "grading" or path.name == "release.py", path
+            assert part.startswith("grading") or path.name == "release.py", path
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from jupyter_client.kernelspec import KernelSpec
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from bnlib.notebooks import locations
-from bnlib.notebooks.links import Links
+from bnlib import locations
+from bnlib.authoring.links import Links
 from classroom import FORWARD, FULL, RIGHT, Class, Notebook, run, save
 
 

@@ -1,1 +1,1 @@
-"""Grading a class: collecting, confining, the gradebook and the reports."""
+"""Grading a class. An answer goes intake → marking → gradebook → reports."""

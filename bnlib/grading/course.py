@@ -16,7 +16,7 @@ from bnlib import files
 from bnlib.errors import UserError
 
 STATE = Path(".bnlib", "course.json")
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass

@@ -7,14 +7,22 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 
 from bnlib.errors import UserError
 
 
+@dataclass(frozen=True)
+class Pool:
+    executor: Executor
+    width: int
+    """How many submissions it marks at once."""
+
+
 @contextmanager
-def pool(scheduler: str | None, jobs: int | None) -> Iterator[tuple[Executor, int]]:
-    """An executor, and how many submissions it grades at once."""
+def pool(scheduler: str | None, jobs: int | None) -> Iterator[Pool]:
+    """The workers of the cluster at `scheduler`, or else `jobs` local ones."""
     if scheduler:
         from distributed import Client
 
@@ -26,7 +34,7 @@ def pool(scheduler: str | None, jobs: int | None) -> Iterator[tuple[Executor, in
             if not client.nthreads():
                 print("The cluster has no workers yet. Waiting for one.", flush=True)
                 client.wait_for_workers(1)
-            yield client.get_executor(pure=False), sum(client.nthreads().values())
+            yield Pool(client.get_executor(pure=False), sum(client.nthreads().values()))
         return
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     count = jobs or min(len(cores) if cores else os.cpu_count() or 1, 61)  # Windows's own limit
@@ -34,7 +42,7 @@ def pool(scheduler: str | None, jobs: int | None) -> Iterator[tuple[Executor, in
     try:
         for _ in range(count):  # start them now, while this process is busy importing nbgrader
             executor.submit(_load_libraries)
-        yield executor, count
+        yield Pool(executor, count)
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
         for worker in multiprocessing.active_children():
@@ -42,7 +50,7 @@ def pool(scheduler: str | None, jobs: int | None) -> Iterator[tuple[Executor, in
 
 
 def _load_libraries() -> None:
-    import_module("bnlib.grading.worker")
+    import_module("bnlib.marking.job")
 
 
 def _start_worker() -> None:

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import nbformat
 
-from bnlib import files
+from bnlib import files, locations
 from bnlib.errors import UserError
-from bnlib.grading.assignments import prepare
 from bnlib.grading.course import STATE, Course, State, exclusive
-from bnlib.notebooks import locations
+from bnlib.grading.gradebook.assignments import prepare
 
 _CONFIG = """\
 from pathlib import Path

@@ -9,15 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnlib.errors import UserError
-from bnlib.grading import lms, uploads, worker
-from bnlib.grading.standings import CellMark, Standing
-from bnlib.notebooks.reading import Unreadable, read_cells
-from bnlib.notebooks.template import Template
+from bnlib.grading.gradebook.standings import CellMark, Standing
+from bnlib.grading.intake import uploads
+from bnlib.grading.reports import autograded, lms
+from bnlib.marking import job
+from bnlib.marking.answers import find_work
+from bnlib.marking.reading import Unreadable, read_cells
+from bnlib.marking.template import Template
 from classroom import FORWARD, FULL, Notebook, save, zipped
 
 BLANK = bytes(Notebook.blank())
 TEMPLATE = Template(FORWARD, read_cells(BLANK))
-SETTINGS = worker.Settings(seed=7, seconds=10, private=(), version=worker.checker_version())
+SETTINGS = job.Settings(seed=7, seconds=10, private=())
 
 junk = st.recursive(
     st.none()
@@ -33,11 +36,11 @@ junk = st.recursive(
 
 
 def points(content):
-    cells = read_cells(bytes(content))
-    outcome = worker.grade_submission(TEMPLATE, BLANK.decode(), cells, worker.Outcome(), SETTINGS)
+    work = find_work(TEMPLATE, read_cells(bytes(content)))
+    outcome = job.mark_notebook(TEMPLATE, work, SETTINGS)
     assert not outcome.problem
-    json.loads(outcome.notebook)
-    return sum(item["auto_score"] or 0 for item in outcome.items.values())
+    json.loads(autograded.rebuild(BLANK.decode(), work.answers, outcome.marks, work.flags))
+    return sum(mark.score or 0 for mark in outcome.marks.values())
 
 
 @given(st.integers(0, 2**32), st.booleans())

@@ -2,8 +2,7 @@
 
 import shutil
 
-from bnlib import exercises
-from bnlib.notebooks import locations
+from bnlib import exercises, locations
 from classroom import FORWARD, FULL, WRONG, Class, Notebook, run, save
 
 OWN_TEST = """assert batchnorm_forward(np.eye(2), 1, 0, 0.75)[0, 0] == 0.5

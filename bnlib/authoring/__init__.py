@@ -1,0 +1,1 @@
+"""Building the solved and the blank notebooks from the lessons' sources."""

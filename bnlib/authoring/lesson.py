@@ -1,0 +1,154 @@
+"""From a lesson's source text to its solved notebook, with nbgrader's metadata stamped in."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jupytext
+from nbformat import NotebookNode, from_dict
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from bnlib import exercises, locations
+from bnlib.authoring.links import Links
+from bnlib.errors import UserError
+from bnlib.marking.cells import DEMO, checked_exercise, defined_names, derived_id
+
+WRITTEN_POINTS = 2
+WRITTEN_MINUTES = 5
+WORDS_PER_MINUTE = 150
+
+_OPENING = re.compile(r"^# # (?P<title>.+)\n#\n# \*(?P<question>[^*]+)\*$", re.MULTILINE)
+_BINDER_NOTE = (
+    "<small>On Binder, your work is forgotten after ten idle minutes. "
+    "Keep it with *File → Download*.</small>"
+)
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
+}
+
+
+def solved_notebook(source: Path, links: Links) -> NotebookNode:
+    """The notebook of one source file, without outputs. Equal input gives equal bytes."""
+    parsed = jupytext.reads(source.read_text(encoding="utf-8"), fmt="py:percent")
+    cells = parsed.cells
+    install = new_code_cell(links.install_cell())
+    install.metadata.update(cellView="form", jupyter={"source_hidden": True})
+    _stamp(install, "install", locked=True)
+
+    if source.stem == locations.START_PAGE:
+        for cell in cells:
+            cell.source = cell.source.replace("<!-- lessons -->", _map(source.parent))
+    else:
+        _stamp_lesson(source, cells)
+        cells[0].source = cells[0].source.replace("# ", f"# {int(source.stem[:2])}. ", 1)
+        cells.append(new_markdown_cell(_footer(source)))
+    notes = [cells[0].source, links.launchers(source.stem), _BINDER_NOTE]
+    cells[0].source = "\n\n".join(filter(None, notes))
+
+    cells.insert(0, install)
+    seen: Counter[str] = Counter()
+    for cell in cells:
+        cell.metadata.pop("lines_to_next_cell", None)
+        seen[cell.source] += 1
+        derived = derived_id(cell.source, seen[cell.source])
+        cell.id = cell.metadata.get("nbgrader", {}).get("grade_id", derived)
+    own = {key: value for key, value in parsed.metadata.items() if key != "jupytext"}
+    return new_notebook(cells=cells, metadata=from_dict(own | _METADATA))
+
+
+def _stamp_lesson(source: Path, cells: list[NotebookNode]) -> None:
+    """Give each cell its role, which follows from its text and its place."""
+    _opening(source)
+    names = _exercise_names(source)
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    _stamp(code[0], "setup", locked=True)
+    found = []
+    for position, cell in enumerate(cells):
+        if "written" in cell.metadata.get("tags", []):
+            del cell.metadata["tags"]
+            _stamp(cell, "written", solution=True, grade=True, points=WRITTEN_POINTS)
+            facts = f"written answer · about {WRITTEN_MINUTES} minutes · {_points(WRITTEN_POINTS)}"
+            _head(source, cells[:position], "Question", "Question", facts)
+        elif cell.cell_type != "code" or cell is code[0]:
+            continue
+        elif "BEGIN SOLUTION" in cell.source:
+            name = next((name for name in names if name in defined_names(cell.source)), None)
+            if name is None or checked_exercise(cells[position + 1].source) != name:
+                raise UserError(
+                    f"{source.name}: an answer cell must define one of {names}, and be followed "
+                    f'by a cell that is just check("name", name). This one is not:\n{cell.source}'
+                )
+            found.append(name)
+            exercise = exercises.find(name)
+            _stamp(cell, name, solution=True)
+            _stamp(cells[position + 1], f"test_{name}", grade=True, points=exercise.points)
+            facts = (
+                f"{exercise.difficulty} · about {exercise.minutes} minutes · "
+                f'{_points(exercise.points)} · stuck? Run `hint("{name}")`'
+            )
+            number = f"Exercise {int(source.stem[:2])}.{len(found)}"
+            _head(source, cells[:position], "Exercise", number, facts)
+        elif "nbgrader" not in cell.metadata:
+            cell.metadata["tags"] = [DEMO]
+    if found != names:
+        raise UserError(f"{source.name} has the exercises {found}, but its module has {names}.")
+
+
+def _stamp(cell: NotebookNode, grade_id: str, **role: Any) -> None:
+    plain = {"grade": False, "solution": False, "task": False, "schema_version": 3}
+    locked = not role.get("solution", False)
+    cell.metadata["nbgrader"] = from_dict(plain | {"grade_id": grade_id, "locked": locked} | role)
+
+
+def _head(source: Path, above: list[NotebookNode], word: str, label: str, facts: str) -> None:
+    """Number the nearest `### Exercise: title` above, and put the facts under it."""
+    for cell in reversed(above):
+        cell.source, count = re.subn(
+            rf"^### {word}: (?!.*\n\n<small>)(.+)$",
+            rf"### {label}: \1\n\n<small>{facts}</small>",
+            cell.source,
+            flags=re.MULTILINE,
+        )
+        if count:
+            return
+    raise UserError(f"{source.name}: {label} needs a heading, '### {word}: its title'.")
+
+
+def _points(points: int) -> str:
+    return f"{points} point{'s' * (points != 1)}"
+
+
+def _exercise_names(source: Path) -> list[str]:
+    return [name for name, lesson in exercises.lesson_of().items() if lesson == source.stem]
+
+
+def _opening(source: Path) -> tuple[str, str]:
+    match = _OPENING.search(source.read_text(encoding="utf-8"))
+    if not match:
+        raise UserError(f"{source.name} must open with '# Title', then '*The question it asks?*'.")
+    return match["title"], match["question"].replace("\n# ", " ")
+
+
+def _link(source: Path) -> str:
+    return f"[{int(source.stem[:2])}. {_opening(source)[0]}]({source.stem}.ipynb)"
+
+
+def _footer(source: Path) -> str:
+    later = [path for path in locations.lessons(source.parent, ".py").values() if path > source]
+    onward = [f"**Next: {_link(later[0])}**"] if later else []
+    always = [f"[All lessons]({locations.START_PAGE}.ipynb)", "[Glossary](glossary.md)"]
+    return "---\n\n" + " · ".join(onward + always)
+
+
+def _map(sources: Path) -> str:
+    """The table of lessons. A lesson's time is its reading plus its exercises."""
+    rows = ["| Lesson | The question | Minutes |", "|:--|:--|--:|"]
+    for source in locations.lessons(sources, ".py").values():
+        lines = source.read_text(encoding="utf-8").splitlines()
+        words = sum(len(re.findall(r"\b[a-z]{2,}\b", line)) for line in lines if line[:1] == "#")
+        doing = sum(exercises.find(name).minutes for name in _exercise_names(source))
+        minutes = 5 * round((words / WORDS_PER_MINUTE + doing + WRITTEN_MINUTES) / 5)
+        rows.append(f"| {_link(source)} | {_opening(source)[1]} | {minutes} |")
+    return "\n".join(rows)

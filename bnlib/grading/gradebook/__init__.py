@@ -1,0 +1,1 @@
+"""Storing and reading marks, in nbgrader's tables and in our own."""

@@ -1,0 +1,1 @@
+"""From downloads to submissions: whose work each file is, and for which assignment."""

@@ -1,0 +1,1 @@
+"""What a grading run writes: feedback, the class report, CSV files and LMS exports."""

@@ -1,0 +1,83 @@
+"""The feedback page of each submission, and the class report. Both open offline and run nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from nbgrader.api import Gradebook
+
+from bnlib import files
+from bnlib.checker.verdict import with_code
+from bnlib.grading.course import Course
+from bnlib.grading.gradebook.items import Item
+from bnlib.grading.gradebook.standings import Standing, items
+
+REPORT = "report.html"
+
+_pages = Environment(
+    loader=PackageLoader("bnlib.grading.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_pages.filters |= {"g": lambda n: f"{round(n, 2):g}", "code": lambda text: Markup(with_code(text))}
+
+
+@dataclass
+class _Tally:
+    """How a class did on one graded cell."""
+
+    points: float = 0.0
+    total: float = 0.0
+    marked: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+
+def write_pages(course: Course, gradebook: Gradebook, standings: Sequence[Standing]) -> None:
+    """Write every page that differs from the one on disk."""
+    known = {(standing.lesson, standing.student): standing for standing in standings}
+    notebooks = {lesson: source.stem for lesson, source in course.sources().items()}
+    tallies: dict[str, dict[str, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
+    mistakes: Counter[tuple[str, str, str]] = Counter()
+    causes: dict[tuple[str, str, str], str] = {}
+    page = _pages.get_template("feedback.html")
+
+    for lesson, student, found in items(gradebook):
+        standing = known.get((lesson, student))
+        if not standing or lesson not in notebooks:
+            continue
+        shown = {} if standing.score is None else found
+        cells = {name: item for name, item in shown.items() if name in standing.marks}
+        target = course.folder("feedback", lesson, student) / f"{notebooks[lesson]}.html"
+        files.write(target, page.render(standing=standing, cells=cells))
+        for name, item in cells.items():
+            _count(tallies[lesson][", ".join(item.exercises) or name], standing, name, item)
+            for verdict in item.verdicts:
+                if verdict.mistake:
+                    mistakes[lesson, verdict.exercise, verdict.mistake] += 1
+                    causes[lesson, verdict.exercise, verdict.mistake] = str(verdict.details[0])
+
+    report = _pages.get_template(REPORT).render(
+        standings=standings,
+        tallies=dict(sorted(tallies.items())),
+        mistakes=[(*key, count, causes[key]) for key, count in mistakes.most_common(20)],
+        notebooks=notebooks,
+        feedback=course.directories.feedback_directory,
+    )
+    files.write(course.root / REPORT, report)
+
+
+def _count(tally: _Tally, standing: Standing, name: str, item: Item) -> None:
+    mark = standing.marks[name]
+    tally.points = mark.points
+    if mark.unmarked:
+        tally.outcomes["unmarked"] += 1
+        return
+    tally.total += mark.score
+    tally.marked += 1
+    untried = not item.answer and not mark.score
+    tally.outcomes["blank" if untried else "full" if mark.score >= mark.points else "less"] += 1

@@ -1,0 +1,105 @@
+"""Which submissions already have their result, and saving the results of the others."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from nbgrader.api import Gradebook
+
+from bnlib import files
+from bnlib.grading.course import Course
+from bnlib.grading.gradebook import assignments
+from bnlib.grading.gradebook.items import answer_digest
+from bnlib.grading.gradebook.recorder import Recorder
+from bnlib.grading.intake.submissions import Submission
+from bnlib.grading.reports import autograded
+from bnlib.grading.templates import template_of
+from bnlib.marking.answers import find_work
+from bnlib.marking.job import Outcome, Settings
+from bnlib.marking.reading import Unreadable, read_cells
+from bnlib.marking.template import Template
+
+
+class Results:
+    """The gradebook and the `autograded/` folder during one run."""
+
+    def __init__(self, course: Course, gradebook: Gradebook, settings: Settings) -> None:
+        self._course, self._gradebook, self._settings = course, gradebook, settings
+        self._sources = course.sources()
+        self._recorder = Recorder(gradebook)
+        self._assignment = cache(self._prepare)
+
+    def template(self, lesson: str) -> Template | None:
+        """The instructor's blank notebook, or None if the lesson is not in `source/`."""
+        return self._assignment(lesson)[0] if lesson in self._sources else None
+
+    def to_grade(self, submissions: Iterable[Submission], force: bool) -> Iterator[Submission]:
+        """Of all the course's submissions, those whose result is missing or out of date."""
+        done = self._recorder.fingerprints()
+        for submission in submissions:
+            stored = done.pop((submission.lesson, submission.sender.student), None)
+            intact = submission.problem or self._autograded(submission).exists()
+            if force or not (stored == self._fingerprint(submission) and intact):
+                yield submission
+        self._recorder.forget_problems(set(done))
+
+    def save(self, finished: list[tuple[Submission, Outcome]]) -> None:
+        """The commit comes last: if we are killed before it, the next run does these again."""
+        for submission, outcome in finished:
+            notebook = "" if outcome.problem else self._autograded(submission).stem
+            may_work_next_time = outcome.problem and not submission.problem
+            fingerprint = "" if may_work_next_time else self._fingerprint(submission)
+            earlier = partial(self._digests_of_stock, submission)
+            self._recorder.record(submission, notebook, fingerprint, outcome, earlier)
+            if not outcome.problem:
+                released = self._assignment(submission.lesson)[1]
+                notes = submission.all_flags + submission.all_repairs
+                text = autograded.rebuild(released, submission.work.answers, outcome.marks, notes)
+                files.write(self._autograded(submission), text)
+                self._write_receipts(submission)
+        self._recorder.commit()
+
+    def finish(self) -> None:
+        """Bring the late penalties up to date, once every result is saved."""
+        self._recorder.apply_late_penalties(self._course.config)
+
+    def _prepare(self, lesson: str) -> tuple[Template, str]:
+        source = self._sources[lesson]
+        blank, released = assignments.prepare(self._course, self._gradebook, lesson, source)
+        return template_of(self._course, lesson, source, blank), json.dumps(released)
+
+    def _fingerprint(self, submission: Submission) -> str:
+        template = self.template(submission.lesson)
+        facts = (submission, template and template.digest, self._settings.rules)
+        return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
+
+    def _autograded(self, submission: Submission) -> Path:
+        folder = self._course.folder("autograded", submission.lesson, submission.sender.student)
+        return folder / self._sources[submission.lesson].name
+
+    def _write_receipts(self, submission: Submission) -> None:
+        """The small files by which nbgrader dates a submission and returns its feedback."""
+        where = (submission.lesson, submission.sender.student)
+        secret = self._course.folder("submitted", *where) / "submission_secret.txt"
+        stamp = secret.with_name("timestamp.txt")
+        receipts = {path.name: path.read_bytes() for path in (secret, stamp) if _is_plain(path)}
+        if submission.sender.time:
+            receipts.setdefault(stamp.name, f"{submission.sender.time} UTC".encode())
+        for step in ("autograded", "feedback"):
+            for name, content in receipts.items():
+                files.write(self._course.folder(step, *where) / name, content)
+
+    def _digests_of_stock(self, submission: Submission) -> dict[str, str]:
+        """The answers that `nbgrader autograde` saw, to which any manual marks belong."""
+        template = self._assignment(submission.lesson)[0]
+        with suppress(FileNotFoundError, Unreadable):
+            work = find_work(template, read_cells(self._autograded(submission).read_bytes()))
+            return {cell.grade_id: answer_digest(cell, template, work) for cell in template.graded}
+        return {}
+
+
+def _is_plain(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and path.stat().st_size < 1000

@@ -1,0 +1,1 @@
+"""One notebook in, marks out. Nothing here knows of a class, an LMS or the gradebook."""

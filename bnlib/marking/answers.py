@@ -1,0 +1,163 @@
+"""Finding a learner's answers in a notebook, wherever they ended up."""
+
+import re
+import textwrap
+from dataclasses import dataclass, field, replace
+
+from bnlib.marking.cells import Cell, defined_names, derived_id, split_checks
+from bnlib.marking.template import Template
+
+_FENCE = re.compile(r"^ *```.*$", re.MULTILINE)
+_NAVIGATION = re.compile(r"\[Glossary\]\(|\[Open on a JupyterHub\]\(")
+"""Lines of ours that depend on where the learner got the notebook."""
+
+
+@dataclass
+class Work:
+    """What a learner did in one lesson."""
+
+    cells: list[Cell]
+    """The notebook, with any answer that was saved as text turned back into code."""
+    answers: dict[str, list[Cell]] = field(default_factory=dict)
+    """The worked cells of each slot, by grade id. An untouched slot has an empty list."""
+    absent: set[str] = field(default_factory=set)
+    """Exercises of which the notebook shows no trace."""
+    repairs: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    """What a person should look at."""
+
+    @property
+    def answered(self) -> int:
+        """How many slots hold any work."""
+        return sum(map(bool, self.answers.values()))
+
+
+def find_work(template: Template, cells: list[Cell]) -> Work:
+    """Match cells to slots by grade id, then by cell id, then by the name defined or the place."""
+    work = Work(list(cells))
+    for slot in template.slots:
+        if slot.kind == "code":
+            _find_code(work, slot, template)
+    for slot in template.slots:
+        if slot.kind != "code":
+            _find_text(work, slot, template)
+
+    checked = {name for cell in cells for name in split_checks(cell.source)[0]}
+    defined = set().union(*(defined_names(cell.source) for cell in work.cells))
+    work.absent = {
+        name
+        for name in template.exercises
+        if name not in checked | defined and not work.answers.get(name)
+    }
+    for name in template.exercises:
+        if name in work.absent:
+            work.flags.append(
+                f"The notebook has no exercise {name}, so it may be an older version of the "
+                "lesson. That exercise is left unmarked."
+            )
+        elif name not in checked:
+            work.repairs.append(f"The check of {name} was missing or edited, and was put back.")
+    if foreign := sorted(checked - set(template.exercises)):
+        work.flags.append(
+            f"The notebook checks {', '.join(foreign[:5])}, which this lesson does not have, so it "
+            "may be another version. It is graded on the exercises that it shares."
+        )
+    own = [cell.source.strip() for cell in cells]
+    for cell in template.setup:
+        if cell.grade_id != "install" and cell.source.strip() not in own:
+            work.repairs.append(
+                f"The cell {cell.grade_id} was missing or edited, and was put back."
+            )
+    return work
+
+
+def _same(a: str, b: str) -> bool:
+    return a.split() == b.split()
+
+
+def _labelled(cells: list[Cell], slot: Cell) -> list[Cell]:
+    by_grade_id = [cell for cell in cells if cell.grade_id == slot.grade_id]
+    return by_grade_id or [cell for cell in cells if cell.id and cell.id == slot.id]
+
+
+def _find_code(work: Work, slot: Cell, template: Template) -> None:
+    name = slot.grade_id
+    names = {name} if name in template.exercises else defined_names(slot.source)
+    labelled = _labelled(work.cells, slot)
+    found = []
+    for position, cell in enumerate(work.cells):
+        is_text = cell.kind != "code"
+        if cell not in labelled and not any(each in cell.source for each in names):
+            continue
+        source = textwrap.dedent(_FENCE.sub("", cell.source) if is_text else cell.source)
+        defines = bool(names & defined_names(source))
+        if _same(source, slot.source) or not (defines or cell in labelled) or not source.strip():
+            continue
+        if is_text:
+            if all(line.strip() in template.lines for line in source.splitlines()):
+                continue
+            cell = work.cells[position] = replace(cell, kind="code", source=source)
+            work.repairs.append(f"The answer {name} was in a text cell, and was run as code.")
+        elif cell not in labelled:
+            work.repairs.append(f"The answer {name} was found by its name, in an unmarked cell.")
+        found.append(cell)
+    if len(found) > 1 or len(labelled) > 1:
+        work.repairs.append(f"The answer {name} stands in several cells. The best one counts.")
+    work.answers[name] = found
+
+
+def _find_text(work: Work, slot: Cell, template: Template) -> None:
+    labelled = _labelled(work.cells, slot)
+    worked = [
+        cell for cell in labelled if cell.source.strip() and not _same(cell.source, slot.source)
+    ]
+    others = [cell for other in template.slots for cell in _labelled(work.cells, other)]
+    loose = [cell for cell in work.cells if cell not in others]
+    taken = [cell for cells in work.answers.values() for cell in cells]
+
+    nearby = [cell for cell in _under_question(work.cells, slot, template) if cell in loose]
+    extra = [cell for cell in _own_text(nearby, template) if cell not in taken]
+    if extra and not labelled:
+        work.repairs.append(
+            f"The answer {slot.grade_id} was found by its place under the question."
+        )
+    elif not worked:
+        extra = extra or _own_text([cell for cell in loose if cell.kind != "code"], template)
+        if extra:
+            work.flags.append(
+                f"The cell for the answer {slot.grade_id} is blank, but the notebook has other "
+                "text of the student's. It is shown there for the marker."
+            )
+    elif extra:
+        work.repairs.append(
+            f"The answer {slot.grade_id} goes on in other cells, which were joined."
+        )
+    if any(cell.kind != slot.kind for cell in worked):
+        work.repairs.append(
+            f"The answer {slot.grade_id} was not in a text cell, and is shown as one."
+        )
+    work.answers[slot.grade_id] = worked + extra
+
+
+def _under_question(cells: list[Cell], slot: Cell, template: Template) -> list[Cell]:
+    """From the cell that asks the question up to the next of the instructor's cells."""
+    index = template.cells.index(slot)
+    question = template.cells[index - 1].source.strip().rpartition("\n")[2]
+    fixed = {cell.source.strip() for cell in template.cells[index + 1 :]}
+    start = next((i for i, cell in enumerate(cells) if question and question in cell.source), None)
+    if start is None:
+        return []
+    end = next((i for i in range(start + 1, len(cells)) if cells[i].source.strip() in fixed), None)
+    return cells[start:end]
+
+
+def _own_text(cells: list[Cell], template: Template) -> list[Cell]:
+    """The cells, cut down to the lines that are not the instructor's."""
+    known = template.lines - {"", "$$"}
+    cut = []
+    for cell in (cell for cell in cells if cell.id != derived_id(cell.source)):
+        lines = [line for line in cell.source.splitlines() if not _NAVIGATION.search(line)]
+        text = "\n".join(line for line in lines if line.strip() not in known)
+        if text.strip("$\n \t"):
+            cut.append(cell if text == cell.source else replace(cell, source=text.strip()))
+    return cut

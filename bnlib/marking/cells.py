@@ -1,0 +1,68 @@
+"""A notebook's cell, and what can be told from its text without running it."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+DEMO = "demo"
+"""The tag of experiment cells. No answer or test depends on one."""
+
+_CHECK = re.compile(r"""^(?:bnlib\.)?check\(\s*["'](\w+)["'],\s*\1,?\s*\)""", re.MULTILINE)
+_PICTURES = ("image/png", "image/jpeg")
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One cell of a notebook. Cells compare by identity, since two may have the same text."""
+
+    kind: str
+    source: str
+    id: str = ""
+    nbgrader: dict[str, Any] = field(default_factory=dict)
+    attachments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def grade_id(self) -> str:
+        return str(self.nbgrader.get("grade_id", ""))
+
+
+def derived_id(source: str, occurrence: int = 1) -> str:
+    """The id that the build gives a cell. It shows, in any version, that nobody edited the cell."""
+    return hashlib.sha256(f"{occurrence}{source}".encode()).hexdigest()[:12]
+
+
+def checked_exercise(source: str) -> str | None:
+    """The exercise's name, if the cell is just `check("name", name)`."""
+    match = _CHECK.fullmatch(source.strip())
+    return match[1] if match else None
+
+
+def split_checks(source: str) -> tuple[list[str], str]:
+    """The exercises that a cell checks, and its other code."""
+    names = _CHECK.findall(source) if "check(" in source else []
+    return names, _CHECK.sub("", source) if names else source
+
+
+def defined_names(source: str) -> set[str]:
+    """The names that a cell defines or assigns at its top level, even if it does not parse."""
+    found = re.findall(r"^(?:(?:def|class) +(\w+)|(\w+) *=(?!=))", source, re.MULTILINE)
+    return {defined or assigned for defined, assigned in found}
+
+
+def text_of(cells: list[Cell]) -> str:
+    """An answer that may stand in several cells."""
+    return "\n\n".join(dict.fromkeys(cell.source for cell in cells))
+
+
+def pictures(cells: list[Cell]) -> dict[str, dict[str, str]]:
+    """The images pasted into an answer, such as a photo of a derivation."""
+    found = {}
+    for cell in cells:
+        for name, bundle in cell.attachments.items():
+            for kind in _PICTURES:
+                data = bundle.get(kind, "") if isinstance(bundle, dict) else ""
+                text = "".join(map(str, data)) if isinstance(data, list) else str(data)
+                if re.fullmatch(r"[A-Za-z0-9+/=\s]+", text, re.ASCII):
+                    found[name] = {kind: text}
+    return found

@@ -1,0 +1,129 @@
+"""Taking a process's rights away for good: Landlock for files, seccomp for the rest, and limits."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import resource
+import signal
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyseccomp as seccomp
+from landlock import FSAccess, Ruleset
+
+from bnlib.locations import PACKAGE
+
+MEMORY_BYTES = 2 * 2**30
+"""On top of what the preloaded libraries take."""
+FILE_BYTES = 16 * 2**20
+OPEN_FILES = 64
+
+_SYSTEM = [
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
+    *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
+]
+# All that computing in one process takes. Sockets, new processes, signals, chmod and the like are
+# denied by not being here.
+_CALLS = """
+    read readv pread64 write writev pwrite64 close lseek fsync ftruncate dup dup2 dup3
+    stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat
+    getdents64 getcwd chdir unlink unlinkat rename renameat renameat2
+    brk mmap munmap mprotect mremap madvise futex rseq set_robust_list sched_yield
+    rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall alarm setitimer
+    clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times getrusage
+    poll ppoll select pselect6 getrandom getpid gettid getuid geteuid getgid getegid
+    sched_getaffinity getcpu uname sysinfo exit exit_group
+"""
+_CLONE_THREAD = 0x10000
+_PR_SET_PDEATHSIG = 1
+
+
+class Confinement:
+    """The rules, worked out once and applied in each forked child."""
+
+    def __init__(self, private: Iterable[Path]) -> None:
+        """Nothing under a `private` path is readable, unless Python itself is installed there."""
+        secrets = {path.resolve() for path in private}
+        libraries: list[str | Path] = [
+            *map(sysconfig.get_path, ("stdlib", "platstdlib")),
+            *(Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix)),
+            *site.getsitepackages(),
+            *(entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))),
+        ]
+        roots = {Path(path).resolve() for path in (*libraries, *_SYSTEM, PACKAGE)}
+        self._listable = [
+            path for root in roots for path in _around(root, secrets) if path.is_dir()
+        ]
+        # Imports must list the folders above the bundled solutions, whose names are no secret.
+        secrets.add(PACKAGE / "bundled")
+        self._readable = {path for root in roots for path in _around(root, secrets)}
+        self._filter = _system_call_filter()
+
+    def apply(self, scratch: Path) -> None:
+        """Confine this process, which must have one thread. It can write in `scratch` alone."""
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.chdir(scratch)
+        os.environ.clear()
+        os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "MPLCONFIGDIR"), str(scratch)))
+        sys.dont_write_bytecode = True
+
+        mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
+        limits = {
+            resource.RLIMIT_AS: mapped + MEMORY_BYTES,
+            resource.RLIMIT_FSIZE: FILE_BYTES,
+            resource.RLIMIT_NOFILE: OPEN_FILES,
+            resource.RLIMIT_CORE: 0,
+        }
+        for kind, limit in limits.items():
+            hard = resource.getrlimit(kind)[1]
+            lowest = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
+            resource.setrlimit(kind, (lowest, lowest))
+
+        ctypes.set_errno(0)  # the landlock package takes any old errno for its own
+        rules = Ruleset()
+        rules.allow(*self._readable, rules=FSAccess.READ_FILE)
+        rules.allow(*self._listable, rules=FSAccess.READ_DIR)
+        writing = FSAccess.all_file() & ~FSAccess.EXECUTE
+        rules.allow(os.devnull, rules=writing)
+        flat = FSAccess.READ_DIR | FSAccess.MAKE_REG | FSAccess.REMOVE_FILE
+        rules.allow(scratch, rules=writing | flat)
+        rules.apply()
+        self._filter.load()
+
+
+def _around(root: Path, secrets: set[Path]) -> Iterator[Path]:
+    """Paths that cover `root` but for the secrets in it. Landlock itself has no "except"."""
+    if root in secrets or root.is_symlink() or not root.exists():
+        return
+    if any(root in secret.parents and secret.exists() for secret in secrets):
+        for child in root.iterdir():
+            yield from _around(child, secrets)
+    else:
+        yield root
+
+
+def _system_call_filter() -> seccomp.SyscallFilter:
+    calls = seccomp.SyscallFilter(defaction=seccomp.ERRNO(errno.EPERM))
+
+    def allow(name: str, *conditions: seccomp.Arg) -> None:
+        calls.add_rule(seccomp.ALLOW, name, *conditions)
+
+    for name in _CALLS.split():
+        allow(name)
+    allow("clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD))
+    allow("prlimit64", seccomp.Arg(2, seccomp.EQ, 0))  # to read a limit, not to set one
+    for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_DUPFD_CLOEXEC):
+        allow("fcntl", seccomp.Arg(1, seccomp.EQ, command))
+    # Before Linux 6.2, Landlock lets a read-only open with O_TRUNC empty a file.
+    for name, flags in (("open", 1), ("openat", 2)):
+        allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_TRUNC, 0))
+        for mode in (os.O_WRONLY, os.O_RDWR):
+            allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_ACCMODE, mode))
+    # The errors after which the C library and Python try another way.
+    calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
+    calls.add_rule(seccomp.ERRNO(errno.ENOTTY), "ioctl")
+    return calls

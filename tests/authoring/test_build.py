@@ -1,0 +1,136 @@
+"""The generated notebooks, and the commands that make them."""
+
+import ast
+import json
+import re
+import shutil
+from urllib.parse import parse_qs, urlsplit
+
+import nbformat
+import pytest
+
+from bnlib import exercises, locations
+from bnlib.authoring.build import build
+from bnlib.errors import UserError
+from bnlib.marking.reading import read_cells
+from bnlib.marking.template import blanked
+from classroom import FORWARD, run, save
+
+LESSONS = list(locations.lessons())
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("bnlib", "course", "solutions"):
+        shutil.copytree(locations.ROOT / name, tmp_path / name)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(locations.ROOT / name, tmp_path)
+    return tmp_path
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    save(path, text.replace(old, new))
+
+
+def test_the_notebooks_are_what_the_sources_give():
+    assert "up to date" in run(locations.ROOT, "bnlib", "build", "--check")
+
+
+def test_new_text_needs_a_build_and_new_code_a_run(checkout):
+    source = checkout / "solutions" / "src" / f"{FORWARD}.py"
+    edit(source, "# ## What you have shown", "# ## What was shown")
+    with pytest.raises(UserError, match=f"course/{FORWARD}.ipynb is out of date"):
+        build(checkout, ["04"], check=True)
+    build(checkout, ["04"])
+    build(checkout, ["04"], check=True)
+    assert "image/png" in (checkout / "solutions" / f"{FORWARD}.ipynb").read_text(encoding="utf-8")
+
+    edit(source, "SEED = 0", "SEED = 1")
+    build(checkout, ["04"])
+    with pytest.raises(UserError, match="--execute"):
+        build(checkout, ["04"], check=True)
+    edit(source, "np.sqrt(var + eps)\n", "(np.sqrt(var) + eps)\n")
+    with pytest.raises(UserError, match="does not run"):
+        build(checkout, ["04"], run=True)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_no_answer_text_is_left_in_the_course(lesson):
+    blank, solved = (
+        read_cells((folder / f"{lesson}.ipynb").read_bytes())
+        for folder in (locations.COURSE, locations.SOLUTIONS)
+    )
+    assert [cell.source for cell in blank] == [cell.source for cell in blanked(solved)]
+    text = "\n".join(cell.source for cell in blank)
+    assert not re.search("SOLUTION|Model answer|Marking guide", text)
+    answers = [cell for cell in solved if cell.nbgrader.get("solution")]
+    for cell in answers:
+        for region in re.findall(r"BEGIN SOLUTION(.*?)### END", cell.source, flags=re.S):
+            assert "".join(region.split()) not in "".join(text.split())
+    assert [cell.kind for cell in answers].count("markdown") == 1
+    assert len(answers) >= 4
+
+
+@pytest.mark.parametrize("lesson", [locations.START_PAGE, *LESSONS])
+def test_notebooks_are_valid_and_their_links_lead_somewhere(lesson):
+    for folder in (locations.COURSE, locations.SOLUTIONS):
+        text = (folder / f"{lesson}.ipynb").read_text(encoding="utf-8")
+        nbformat.validate(json.loads(text))
+        assert all((folder / to).exists() for to in re.findall(r"\]\((\w+\.(?:ipynb|md))\)", text))
+        assert "Binder, your work is forgotten" in text
+        assert not re.search(r"ipykernel_\d|site-packages|widget-view", text)
+        assert ('"output_type"' in text) == (folder == locations.SOLUTIONS and lesson in LESSONS)
+
+
+def test_the_size_of_the_course():
+    lessons = list(exercises.lesson_of().values())
+    assert len(LESSONS) == 14
+    assert len(lessons) >= 50
+    assert sum(lesson < "11" for lesson in lessons) >= 35
+    colab = json.loads((locations.COURSE / "11_gpu_comparison.ipynb").read_bytes())["metadata"]
+    assert colab["accelerator"] == "GPU"
+
+
+def test_the_repository_setting_gives_links_and_an_install_cell(checkout):
+    address = "https://github.com/example/bn"
+    edit(checkout / "pyproject.toml", "[project.urls]", f'[project.urls]\nRepository = "{address}"')
+    build(checkout)
+    assert "nbgitpuller" in (checkout / "README.md").read_text(encoding="utf-8")
+    edit(
+        checkout / "pyproject.toml",
+        "[project.urls]",
+        '[project.urls]\nJupyterHub = "https://hub.example"',
+    )
+    build(checkout)
+    build(checkout, check=True)
+
+    pages = {lesson: checkout / "course" / f"{lesson}.ipynb" for lesson in LESSONS}
+    for lesson, page in (pages | {locations.START_PAGE: checkout / "README.md"}).items():
+        text, notebook = page.read_text(encoding="utf-8"), f"course/{lesson}.ipynb"
+        links = {url.netloc: url for url in map(urlsplit, re.findall(r"\]\((https:[^)]+)\)", text))}
+        assert links["mybinder.org"].path == "/v2/gh/example/bn/main"
+        assert parse_qs(links["mybinder.org"].query) == {"urlpath": [f"lab/tree/{notebook}"]}
+        assert links["colab.research.google.com"].path == f"/github/example/bn/blob/main/{notebook}"
+        assert links["hub.example"].path == "/hub/user-redirect/git-pull"
+        pull = {"repo": [address], "branch": ["main"], "urlpath": [f"lab/tree/bn/{notebook}"]}
+        assert parse_qs(links["hub.example"].query) == pull
+    install = read_cells(pages[FORWARD].read_bytes())[0].source
+    assert f"git+{address}" in ast.unparse(ast.parse(install))
+
+
+def test_the_guide_to_writing_a_lesson_works(checkout):
+    guide = (locations.ROOT / "docs" / "writing-lessons.md").read_text(encoding="utf-8")
+    examples = re.findall(r"<!-- example: (\S+) -->\n```python\n(.*?)```", guide, flags=re.S)
+    assert len(examples) == 3
+    shutil.copytree(locations.ROOT / "tests", checkout / "tests")
+    for path, code in examples:
+        save(checkout / path, code)
+    in_copy = {"PYTHONPATH": str(checkout)}
+    run(checkout, "bnlib", "build", "--execute", "15", env=in_copy)
+    tests = ["tests/exercises/test_exercises.py", "tests/exercises/test_mutants.py", examples[2][0]]
+    assert "8 passed" in run(checkout, "pytest", *tests, "-k", "center", env=in_copy)
+    assert "Exercise 15.1" in (checkout / "course" / "15_centering.ipynb").read_text(
+        encoding="utf-8"
+    )

@@ -1,0 +1,79 @@
+"""`bnlib start` and `bnlib progress`."""
+
+import shutil
+
+import pytest
+
+import bnlib
+from bnlib import exercises
+from bnlib import locations
+from bnlib.workspace import start
+from classroom import BACKWARD, FORWARD, WRONG, Notebook, run, save
+
+FILE = f"{FORWARD}.ipynb"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    start.update(tmp_path / "my 课程")
+    return tmp_path / "my 课程"
+
+
+def test_start_copies_the_course_and_a_second_run_keeps_the_work(tmp_path):
+    run(tmp_path, "bnlib", "start", "--no-launch")
+    copy = tmp_path / "workspace"
+    assert list(locations.lessons(copy)) == list(locations.lessons())
+    save(copy / FILE, Notebook.solved())
+    for _ in range(2):
+        assert "changed" not in run(copy, "bnlib", "start", "--no-launch", "--fresh", "4")
+    assert (copy / FILE).read_bytes() == bytes(Notebook.solved())
+    for name in ("fresh", "fresh2"):
+        assert (copy / f"{FORWARD}-{name}.ipynb").read_bytes() == (
+            locations.COURSE / FILE
+        ).read_bytes()
+    assert "There is no lesson 99" in run(copy, "bnlib", "start", "--fresh", "99", check=False)
+
+
+def test_an_upgrade_renews_only_untouched_lessons(folder, tmp_path, monkeypatch, capsys):
+    work = save(folder / FILE, Notebook.solved()).read_bytes()
+    upgraded = shutil.copytree(locations.COURSE, tmp_path / "upgraded")
+    for lesson in (FORWARD, BACKWARD):
+        save(upgraded / f"{lesson}.ipynb", Notebook.blank(lesson).add("New.", kind="markdown"))
+    monkeypatch.setattr(locations, "COURSE", upgraded)
+    start.update(folder)
+    said = capsys.readouterr().out
+    assert f"{FORWARD} has changed" in said
+    assert f"had not begun: {BACKWARD}" in said
+    assert (folder / FILE).read_bytes() == work
+    assert "New." in (folder / f"{BACKWARD}.ipynb").read_text(encoding="utf-8")
+
+
+def test_a_damaged_manifest_costs_no_work(folder):
+    save(folder / FILE, Notebook.solved())
+    save(folder / start.MANIFEST, "{")
+    start.update(folder)
+    assert (folder / FILE).read_bytes() == bytes(Notebook.solved())
+
+
+def test_progress_names_points_the_next_step_and_trouble(folder, tmp_path):
+    first = next(iter(exercises.lesson_of()))
+    assert f"{first}: not attempted" in bnlib.progress(folder).next_step()
+
+    save(folder / FILE, Notebook.solved().set("batchnorm_forward", WRONG).remove("test_skewness"))
+    save(folder / f"{BACKWARD}.ipynb", bytes(Notebook.solved(BACKWARD))[:999])
+    save(tmp_path / "mocks" / "nbgrader.py", "raise ImportError")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    said = run(
+        folder, "bnlib", "progress", env=ascii_only | {"PYTHONPATH": str(tmp_path / "mocks")}
+    )
+    assert " ".join(said.split()).count(f"{FORWARD} 5 / 8 answered") == 1
+    assert f"Next: {FILE}, batchnorm_forward: a known mistake, eps_outside_root" in said
+    assert "The check of skewness was missing" in said
+    assert f"{BACKWARD}.ipynb is cut short" in said
+
+
+def test_a_finished_lesson_leads_to_the_next(folder):
+    save(folder / f"{FORWARD}-fresh.ipynb", Notebook.solved())
+    progress = bnlib.progress(folder)
+    assert progress.next_step().startswith(f"{BACKWARD}.ipynb, numerical_gradient")
+    assert f'href="{FORWARD}-fresh.ipynb"' in progress._repr_html_()
