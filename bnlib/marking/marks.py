@@ -22,10 +22,15 @@ _RANK = {"passed": 3, "mistake": 2, "wrong": 1, "not attempted": 0}
 
 @dataclass(frozen=True)
 class Mark:
-    """The result of one test cell. `score` is None if the notebook lacks the exercise."""
+    """The result of one test cell."""
 
     score: float | None
+    """None if the cell is left unmarked: the notebook lacks the exercise, or there is `trouble`."""
     verdicts: list[Verdict]
+    trouble: str = ""
+    """What kept the grader from a fair mark, and the cure. The student may read it."""
+    for_marker: str = ""
+    """What only the instructor may read, such as the error of a hidden test."""
 
 
 def mark(template: Template, work: Work, runner: Runner) -> dict[str, Mark]:

@@ -6,26 +6,20 @@ import fcntl
 import os
 import resource
 import signal
-import site
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyseccomp as seccomp
 from landlock import FSAccess, Ruleset
 
-from bnlib.locations import PACKAGE
+from bnlib.marking.process.readable import library_paths
 
 MEMORY_BYTES = 2 * 2**30
 """On top of what the preloaded libraries take."""
 FILE_BYTES = 16 * 2**20
 OPEN_FILES = 64
 
-_SYSTEM = [
-    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
-    *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
-]
 # All that computing in one process takes. Sockets, new processes, signals, chmod and the like are
 # denied by not being here.
 _CALLS = """
@@ -47,20 +41,7 @@ class Confinement:
 
     def __init__(self, private: Iterable[Path]) -> None:
         """Nothing under a `private` path is readable, unless Python itself is installed there."""
-        secrets = {path.resolve() for path in private}
-        libraries: list[str | Path] = [
-            *map(sysconfig.get_path, ("stdlib", "platstdlib")),
-            *(Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix)),
-            *site.getsitepackages(),
-            *(entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))),
-        ]
-        roots = {Path(path).resolve() for path in (*libraries, *_SYSTEM, PACKAGE)}
-        self._listable = [
-            path for root in roots for path in _around(root, secrets) if path.is_dir()
-        ]
-        # Imports must list the folders above the bundled solutions, whose names are no secret.
-        secrets.add(PACKAGE / "bundled")
-        self._readable = {path for root in roots for path in _around(root, secrets)}
+        self._readable, self._listable = library_paths(private)
         self._filter = _system_call_filter()
 
     def apply(self, scratch: Path) -> None:
@@ -93,17 +74,6 @@ class Confinement:
         rules.allow(scratch, rules=writing | flat)
         rules.apply()
         self._filter.load()
-
-
-def _around(root: Path, secrets: set[Path]) -> Iterator[Path]:
-    """Paths that cover `root` but for the secrets in it. Landlock itself has no "except"."""
-    if root in secrets or root.is_symlink() or not root.exists():
-        return
-    if any(root in secret.parents and secret.exists() for secret in secrets):
-        for child in root.iterdir():
-            yield from _around(child, secrets)
-    else:
-        yield root
 
 
 def _system_call_filter() -> seccomp.SyscallFilter:
