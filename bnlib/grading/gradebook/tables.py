@@ -3,6 +3,8 @@
 import sqlalchemy as sql
 
 GRADED, REPAIRED, ATTENTION = "graded", "repaired", "needs attention"
+INCOMPLETE = "incomplete"
+"""Some cells have no mark yet, through no fault of the student's. The score is the sum so far."""
 
 RESULTS = sql.Table(
     "bnlib_result",

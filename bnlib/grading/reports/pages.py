@@ -13,6 +13,7 @@ from bnlib.checker.verdict import with_code
 from bnlib.grading.course import Course
 from bnlib.grading.gradebook.items import Item
 from bnlib.grading.gradebook.standings import Standing, items
+from bnlib.grading.questions import Question
 
 REPORT = "report.html"
 
@@ -37,7 +38,12 @@ class _Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
 
 
-def write_pages(course: Course, gradebook: Gradebook, standings: Sequence[Standing]) -> None:
+def write_pages(
+    course: Course,
+    gradebook: Gradebook,
+    standings: Sequence[Standing],
+    questions: Sequence[Question] = (),
+) -> None:
     """Write every page that differs from the one on disk."""
     known = {(standing.lesson, standing.student): standing for standing in standings}
     notebooks = {lesson: source.stem for lesson, source in course.sources().items()}
@@ -63,6 +69,7 @@ def write_pages(course: Course, gradebook: Gradebook, standings: Sequence[Standi
 
     report = _pages.get_template(REPORT).render(
         standings=standings,
+        questions=questions,
         tallies=dict(sorted(tallies.items())),
         mistakes=[(*key, count, causes[key]) for key, count in mistakes.most_common(20)],
         notebooks=notebooks,

@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from bnlib.grading.gradebook.standings import Standing
 from bnlib.grading.gradebook.tables import ATTENTION, GRADED, REPAIRED
+from bnlib.grading.questions import Question
 from bnlib.grading.reports import pages
 
 SHOWN = 8
 """How many students are listed on the screen. The report has them all."""
 
 
-def overview(found: list[Standing], count: int) -> Iterator[str]:
+def overview(
+    found: list[Standing], count: int, questions: Sequence[Question] = ()
+) -> Iterator[str]:
     yield f"{len(found)} submissions, {count} of them new or changed."
     yield ""
     yield f"{'':30}{GRADED:>8}{REPAIRED:>10}{ATTENTION:>17}{'mean':>13}{'to mark':>9}"
@@ -35,9 +38,17 @@ def overview(found: list[Standing], count: int) -> Iterator[str]:
     ):
         if group:
             yield from ("", title)
-            yield from (f"  {each.who}: {each.flags[0]}"[:160] for each in group[:SHOWN])
+            yield from (f"  {each.who}: {each.flags[0]}" for each in group[:SHOWN])
         if len(group) > SHOWN:
             yield f"  and {len(group) - SHOWN} more in {pages.REPORT}"
+    if questions:
+        yield from ("", "Questions for you:")
+        for question in questions[:SHOWN]:
+            yield f"  {question.text}"
+            if question.command:
+                yield f"    {question.command}"
+    if len(questions) > SHOWN:
+        yield f"  and {len(questions) - SHOWN} more in {pages.REPORT}"
     if unmarked := sum(standing.unmarked for standing in found):
         yield ""
         yield f"{unmarked} answers are unmarked. Mark them in the formgrader, then run this again."
