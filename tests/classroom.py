@@ -1,4 +1,8 @@
-"""A course, its students' notebooks and the commands, as the tests need them."""
+"""A course, its students' notebooks and the commands, as the tests need them.
+
+The grader's tests use the lessons in `frozen_lessons/`, which are small copies of lessons 04, 05
+and 08. They never change, so editing a real lesson cannot break those tests.
+"""
 
 import copy
 import csv
@@ -10,11 +14,13 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import forked
 from bnlib import locations
 
+FROZEN = Path(__file__).with_name("frozen_lessons")
 FORWARD, BACKWARD = "04_forward_pass", "05_backward_pass"
 FULL = 8.0
-"""The automatic points of lesson 04, of which `batchnorm_forward` has 3 and `skewness` 1."""
+"""The automatic points of the frozen lesson 04: 3 for `batchnorm_forward`, 1 for `skewness`."""
 WRITTEN = "It depends on the batch. Alone, the image gives beta."
 RIGHT = """def batchnorm_forward(x, gamma, beta, eps=1e-5):
     return gamma * (x - x.mean(0)) / np.sqrt(x.var(0) + eps) + beta"""
@@ -22,7 +28,10 @@ WRONG = RIGHT.replace("np.sqrt(x.var(0) + eps)", "(x.std(0) + eps)")
 
 
 class Notebook:
-    """A student's copy of a lesson. Each method changes it and returns it."""
+    """A student's copy of a lesson. Each method changes it and returns it.
+
+    It is a copy of a frozen lesson, or with `real=True` of the lesson that the course ships.
+    """
 
     def __init__(self, path):
         self.json = json.loads(Path(path).read_bytes())
@@ -30,12 +39,13 @@ class Notebook:
             cell["source"] = "".join(cell["source"])
 
     @classmethod
-    def blank(cls, lesson=FORWARD):
-        return cls(locations.COURSE / f"{lesson}.ipynb")
+    def blank(cls, lesson=FORWARD, real=False):
+        return cls((locations.COURSE if real else FROZEN / "course") / f"{lesson}.ipynb")
 
     @classmethod
-    def solved(cls, lesson=FORWARD):
-        notebook, model = cls.blank(lesson), cls(locations.SOLUTIONS / f"{lesson}.ipynb")
+    def solved(cls, lesson=FORWARD, real=False):
+        solutions = locations.SOLUTIONS if real else FROZEN / "solutions"
+        notebook, model = cls.blank(lesson, real), cls(solutions / f"{lesson}.ipynb")
         for cell, answer in zip(notebook.cells, model.cells, strict=True):
             cell["source"] = answer["source"].replace("### BEGIN SOLUTION", "")
             cell["source"] = cell["source"].replace("### END SOLUTION", "")
@@ -100,15 +110,20 @@ def command(*words):
 
 
 def run(folder, *words, check=True, env=None):
-    """Run `python -m ...` and return all that it printed."""
+    """Run `python -m ...` and return all that it printed.
+
+    The commands that import nbgrader are forked from a process that has done so already. Pass
+    `env`, even an empty one, to get a new interpreter instead.
+    """
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    done = subprocess.run(
-        command(*words),
-        cwd=folder,
-        env=os.environ | {"PATH": path, "PYTHONIOENCODING": "utf-8"} | (env or {}),
-        capture_output=True,
-        encoding="utf-8",
-    )
+    environment = os.environ | {"PATH": path, "PYTHONIOENCODING": "utf-8"} | (env or {})
+    needs_nbgrader = words[0] == "nbgrader" or words[:2] in [("bnlib", "teach"), ("bnlib", "grade")]
+    if needs_nbgrader and env is None and sys.platform == "linux":
+        done = forked.run_module(words, folder, environment)
+    else:
+        done = subprocess.run(
+            command(*words), cwd=folder, env=environment, capture_output=True, encoding="utf-8"
+        )
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == check, output
     # Stock nbgrader's kernels sometimes log one of their own as they shut down.

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from classroom import Class, run
+from bnlib import locations
+from classroom import FROZEN, Class, run, save
 
 # Test processes run side by side, and the lessons' budget is for one core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -17,9 +18,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def new_class(tmp_path_factory):
-    """Makes fresh courses of lessons 04, 05 and 08, by copying one that `bnlib teach` made."""
+    """Makes fresh courses of the frozen lessons, by copying one that `bnlib teach` made."""
     original = tmp_path_factory.mktemp("original")
-    run(original, "bnlib", "teach", ".", "--lessons", "4", "5", "8")
+    # `teach` leaves a notebook that is already in source/ as it is, and releases that one.
+    lessons = locations.lessons(FROZEN / "solutions")
+    for lesson, path in lessons.items():
+        save(Class(original).source(lesson), path.read_bytes())
+    run(original, "bnlib", "teach", ".", "--lessons", *lessons)
 
     def new_class(root=None):
         return Class(

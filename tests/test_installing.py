@@ -65,7 +65,7 @@ def test_installed_outside_the_checkout(repository, tmp_path, way):
 
     call(python.with_name("bnlib"), "start", "--no-launch", cwd=home, **strict)
     assert list(locations.lessons(home / "workspace")) == list(locations.lessons())
-    save(home / "workspace" / f"{FORWARD}.ipynb", Notebook.solved())
+    save(home / "workspace" / f"{FORWARD}.ipynb", Notebook.solved(real=True))
     assert "8 / 8" in call(python.with_name("bnlib"), "progress", cwd=home, **strict)
 
     # In place of JupyterLab, which the browser tests start for real.
@@ -103,7 +103,8 @@ def test_grading_from_a_wheel_keeps_its_solutions_unreadable(repository, tmp_pat
     }
     for student, line in first_lines.items():
         course.submit(
-            student, Notebook.solved().set("batchnorm_forward", f"{head}\n    {line}\n{body}")
+            student,
+            Notebook.solved(real=True).set("batchnorm_forward", f"{head}\n    {line}\n{body}"),
         )
     course.grade(env=installed)
     assert course.scores() == {"peeking": FULL - 3, "importing": FULL}

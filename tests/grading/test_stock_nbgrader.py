@@ -49,8 +49,8 @@ def test_every_lesson_gives_full_marks_solved_and_none_blank(tmp_path):
     with (stock.root / "nbgrader_config.py").open("a") as config:
         config.write('c.Execute.skip_cells_with_tag = "demo"\n')  # nbval runs the experiments
     for lesson in locations.lessons():
-        stock.submit("solved", Notebook.solved(lesson), lesson)
-        stock.submit("blank", Notebook.blank(lesson), lesson)
+        stock.submit("solved", Notebook.solved(lesson, real=True), lesson)
+        stock.submit("blank", Notebook.blank(lesson, real=True), lesson)
     ours = Class(shutil.copytree(stock.root, tmp_path / "ours"))
 
     stock.nbgrader("autograde", "--assignment", "*")

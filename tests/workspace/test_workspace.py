@@ -23,10 +23,10 @@ def test_start_copies_the_course_and_a_second_run_keeps_the_work(tmp_path):
     run(tmp_path, "bnlib", "start", "--no-launch")
     copy = tmp_path / "workspace"
     assert list(locations.lessons(copy)) == list(locations.lessons())
-    save(copy / FILE, Notebook.solved())
+    save(copy / FILE, Notebook.solved(real=True))
     for _ in range(2):
         assert "changed" not in run(copy, "bnlib", "start", "--no-launch", "--fresh", "4")
-    assert (copy / FILE).read_bytes() == bytes(Notebook.solved())
+    assert (copy / FILE).read_bytes() == bytes(Notebook.solved(real=True))
     for name in ("fresh", "fresh2"):
         assert (copy / f"{FORWARD}-{name}.ipynb").read_bytes() == (
             locations.COURSE / FILE
@@ -35,10 +35,10 @@ def test_start_copies_the_course_and_a_second_run_keeps_the_work(tmp_path):
 
 
 def test_an_upgrade_renews_only_untouched_lessons(folder, tmp_path, monkeypatch, capsys):
-    work = save(folder / FILE, Notebook.solved()).read_bytes()
+    work = save(folder / FILE, Notebook.solved(real=True)).read_bytes()
     upgraded = shutil.copytree(locations.COURSE, tmp_path / "upgraded")
     for lesson in (FORWARD, BACKWARD):
-        save(upgraded / f"{lesson}.ipynb", Notebook.blank(lesson).add("New.", kind="markdown"))
+        save(upgraded / f"{lesson}.ipynb", Notebook.blank(lesson, real=True).add("New.", kind="markdown"))
     monkeypatch.setattr(locations, "COURSE", upgraded)
     start.update(folder)
     said = capsys.readouterr().out
@@ -49,18 +49,18 @@ def test_an_upgrade_renews_only_untouched_lessons(folder, tmp_path, monkeypatch,
 
 
 def test_a_damaged_manifest_costs_no_work(folder):
-    save(folder / FILE, Notebook.solved())
+    save(folder / FILE, Notebook.solved(real=True))
     save(folder / start.MANIFEST, "{")
     start.update(folder)
-    assert (folder / FILE).read_bytes() == bytes(Notebook.solved())
+    assert (folder / FILE).read_bytes() == bytes(Notebook.solved(real=True))
 
 
 def test_progress_names_points_the_next_step_and_trouble(folder, tmp_path):
     first = next(iter(exercises.lesson_of()))
     assert f"{first}: not attempted" in bnlib.progress(folder).next_step()
 
-    save(folder / FILE, Notebook.solved().set("batchnorm_forward", WRONG).remove("test_skewness"))
-    save(folder / f"{BACKWARD}.ipynb", bytes(Notebook.solved(BACKWARD))[:999])
+    save(folder / FILE, Notebook.solved(real=True).set("batchnorm_forward", WRONG).remove("test_skewness"))
+    save(folder / f"{BACKWARD}.ipynb", bytes(Notebook.solved(BACKWARD, real=True))[:999])
     save(tmp_path / "mocks" / "nbgrader.py", "raise ImportError")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     said = run(
@@ -73,7 +73,7 @@ def test_progress_names_points_the_next_step_and_trouble(folder, tmp_path):
 
 
 def test_a_finished_lesson_leads_to_the_next(folder):
-    save(folder / f"{FORWARD}-fresh.ipynb", Notebook.solved())
+    save(folder / f"{FORWARD}-fresh.ipynb", Notebook.solved(real=True))
     progress = bnlib.progress(folder)
     assert progress.next_step().startswith(f"{BACKWARD}.ipynb, numerical_gradient")
     assert f'href="{FORWARD}-fresh.ipynb"' in progress._repr_html_()
