@@ -1,15 +1,17 @@
-"""The exercises: one module per lesson, `l04_forward_pass` for lesson `04_forward_pass`."""
+"""The exercises, which `index.py` lists by lesson.
+
+Each lesson has one module, such as `l04_forward_pass` for lesson `04_forward_pass`.
+"""
 
 import difflib
-import re
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 from bnlib.checker import Exercise
 from bnlib.checker.exercise import Answer
 from bnlib.checker.observe import observe
 from bnlib.checker.record import Observation
+from bnlib.exercises.index import EXERCISES
 
 PUBLIC_SEED = 2015
 """The seed of the cases in a learner's notebook. A class is graded on a seed of its own."""
@@ -17,20 +19,13 @@ PUBLIC_SEED = 2015
 
 @cache
 def lesson_of() -> dict[str, str]:
-    """The lesson of every exercise, in the order of the course.
-
-    The names are read from the modules' text, because importing some of them loads torch.
-    """
-    return {
-        name: module.stem[1:]
-        for module in sorted(Path(__file__).parent.glob("l[0-9][0-9]_*.py"))
-        for name in re.findall(r'= Exercise\(\s*name="(\w+)"', module.read_text(encoding="utf-8"))
-    }
+    """The lesson of every exercise, in the order of the course. This imports no lesson's module."""
+    return {name: lesson for lesson, names in EXERCISES.items() for name in names}
 
 
 @cache
 def find(name: str) -> Exercise:
-    """The exercise of this name."""
+    """The exercise of this name. The first call imports its lesson's module."""
     if not isinstance(name, str):
         raise TypeError('Name the exercise first, in quotes: check("my_answer", my_answer).')
     if name not in lesson_of():
@@ -42,7 +37,11 @@ def find(name: str) -> Exercise:
 
 
 def observe_answer(name: str, answer: Answer, seed: int) -> Observation:
-    """Observe an answer, which may build on the answers to the exercises before it."""
+    """Run an answer on the exercise's cases, and record what it does.
+
+    The answer may call the learner's answers to earlier exercises. If it then fails, it is also
+    tried with the references in their place, so that one mistake costs its points only once.
+    """
     exercise, order = find(name), list(lesson_of())
     earlier = set(order[: order.index(name)])
     return observe(exercise, answer, seed, earlier, lambda other: find(other).reference)

@@ -1,18 +1,22 @@
 """What must hold for every exercise, on many seeds."""
 
+import json
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from bnlib import exercises, judge
+from bnlib import exercises, judge, locations
 from bnlib.checker import Exercise
 from bnlib.checker import judge as judging
 from bnlib.checker.compare import agree
 from bnlib.checker.exercise import wording
 from bnlib.checker.observe import attempt
 from bnlib.checker.record import Observation, from_plain, to_plain
+from bnlib.exercises.index import EXERCISES
 
 NAMES = list(exercises.lesson_of())
 SEEDS = [exercises.PUBLIC_SEED, *range(8)]
@@ -26,22 +30,44 @@ def verdict_on(exercise, function, seed):
     return judging.judge(exercise, from_plain(to_plain(observation), cases), seed)
 
 
-def test_the_index_lists_each_exercise_once_and_in_order():
+@cache
+def model_answers(lesson):
+    """What a solved notebook defines, once its setup and answer cells have run."""
+    variables = {"__name__": "lesson"}
+    for cell in json.loads((locations.SOLUTIONS / f"{lesson}.ipynb").read_bytes())["cells"]:
+        source = "".join(cell["source"])
+        if cell["id"] == "setup" or (cell["cell_type"] == "code" and "BEGIN SOLUTION" in source):
+            exec(source, variables)
+    return variables
+
+
+def test_the_index_lists_what_the_modules_define_and_in_their_order():
+    modules = sorted(Path(exercises.__file__).parent.glob("l[0-9][0-9]_*.py"))
     defined = [
-        member.name
-        for lesson in dict.fromkeys(exercises.lesson_of().values())
-        for member in vars(import_module(f"bnlib.exercises.l{lesson}")).values()
+        (member.name, module.stem[1:])
+        for module in modules
+        for member in vars(import_module(f"bnlib.exercises.{module.stem}")).values()
         if isinstance(member, Exercise)
     ]
-    assert defined == NAMES
+    assert defined == list(exercises.lesson_of().items()), "update bnlib/exercises/index.py"
+    assert defined == [(name, lesson) for lesson, names in EXERCISES.items() for name in names]
+    assert list(EXERCISES) == list(locations.lessons())
 
 
 @every_exercise
-def test_the_reference_passes_and_has_its_properties(name):
-    exercise = exercises.find(name)
-    assert judge(name, exercise.reference).passed
+def test_the_lessons_model_answer_passes_on_every_seed(name):
+    """The model answer is written apart from the reference, so each is a check on the other."""
+    exercise, answer = exercises.find(name), model_answers(exercises.lesson_of()[name])[name]
     for seed in SEEDS:
-        assert verdict_on(exercise, exercise.reference, seed).passed
+        record = to_plain(exercises.observe_answer(name, answer, seed))
+        verdict = judging.judge(exercise, from_plain(record, len(exercise.cases)), seed)
+        assert verdict.passed, (seed, verdict.message)
+
+
+@every_exercise
+def test_the_reference_is_finite_and_has_its_properties(name):
+    exercise = exercises.find(name)
+    for seed in SEEDS:
         for case in range(len(exercise.cases)):
             trial = judging.known_trial(exercise, exercise.reference, case, seed)
             assert trial.outputs, trial
