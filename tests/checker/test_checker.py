@@ -5,6 +5,7 @@ import json
 import linecache
 import re
 import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -223,12 +224,32 @@ def test_two_results_may_come_as_one_array():
     assert judge("batch_statistics", lambda x: np.stack([x.mean(0), x.var(0)])).passed
 
 
-def test_hints_come_in_turn(capsys):
+def test_hints_come_in_order_and_then_start_again(capsys, monkeypatch):
+    monkeypatch.setattr("bnlib.learner._hints_given", Counter())  # as in a new notebook
     hints = exercises.find("skewness").hints
-    for _ in hints:
+    hint(FORWARD)  # each exercise keeps a count of its own
+    capsys.readouterr()
+    for _ in range(len(hints) + 1):
         hint("skewness")
-    shown = capsys.readouterr().out.splitlines()
-    assert sorted(line.partition(": ")[2] for line in shown) == sorted(hints)
+    lines = [f"Hint {n} of {len(hints)} for skewness: {text}" for n, text in enumerate(hints, 1)]
+    assert capsys.readouterr().out.splitlines() == [*lines, lines[0]]
+
+
+def test_judge_accepts_the_reference_itself():
+    assert judge(FORWARD, numpy_bn.batchnorm_forward).passed
+
+
+def test_a_verdict_holds_the_first_case_that_is_plainly_wrong():
+    exercise, seed = exercises.find(FORWARD), exercises.PUBLIC_SEED
+    slightly = answer(FORWARD, f"return 1.001 * ({FORMULA})")
+    first = exercise.arguments(0, seed)[0]
+    assert np.array_equal(judge(FORWARD, slightly).arguments[0], first)
+
+    def plainly_after_the_first(x, *others):
+        return slightly(x, *others) * (1 if np.array_equal(x, first) else 2)
+
+    second = exercise.arguments(1, seed)[0]
+    assert np.array_equal(judge(FORWARD, plainly_after_the_first).arguments[0], second)
 
 
 def test_a_wrong_call_says_what_to_do():
