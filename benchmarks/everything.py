@@ -5,7 +5,6 @@ python benchmarks/everything.py checks lessons   some of them
 """
 
 import argparse
-import itertools
 import json
 import statistics
 import subprocess
@@ -23,7 +22,6 @@ import torch.nn.functional as F
 
 import bnlib
 import grading
-import textbook
 from bnlib import exercises, locations
 from bnlib.checker.judge import known_trial
 from bnlib.lab import resnet, timing
@@ -121,29 +119,6 @@ def _compared(rivals: dict[str, Callable[[], object]], shape: tuple[int, ...]) -
     return timing.compare(rivals, calls=max(1, 300_000 // int(np.prod(shape))))
 
 
-def _both_passes(x: Any, dy: Any, gamma: Any, beta: Any) -> Any:
-    return numpy_bn.batchnorm_forward(x, gamma, beta), numpy_bn.batchnorm_backward(dy, x, gamma)
-
-
-def staged(_: Path) -> Rows:
-    for shape, dtype in itertools.product(MATRICES, (np.float32, np.float64)):
-        arguments = [each.numpy().astype(dtype) for each in _inputs(shape)]
-        rivals = {
-            "Reference": partial(_both_passes, *arguments),
-            "Staged": partial(textbook.both_passes, *arguments, cached=False),
-            "Staged with a cache": partial(textbook.both_passes, *arguments, cached=True),
-        }
-        np.testing.assert_allclose(rivals["Reference"]()[1][0], rivals["Staged"]()[1][0], atol=1e-3)
-        times = _compared(rivals, shape)
-        ours = times.pop("Reference")
-        row = {
-            "Shape": "×".join(map(str, shape)),
-            "Type": dtype.__name__,
-            "ms": f"{1e3 * ours:.2g}",
-        }
-        yield row | {f"{name}, slower by": f"{time / ours:.1f}×" for name, time in times.items()}
-
-
 def _functions(shape: tuple[int, ...]) -> Iterator[tuple[str, list[Any], Callable[[], object]]]:
     """Each reference function with its arguments, and what does the same in PyTorch."""
     x, dy, gamma, beta = _inputs(shape)
@@ -216,7 +191,7 @@ def diagnose(_: Path) -> Rows:
 
 
 def main() -> None:
-    tables = [startup, commands, checks, lessons, staged, reference, diagnose]
+    tables = [startup, commands, checks, lessons, reference, diagnose]
     parts = [*(table.__name__ for table in tables), "grading", "fused"]
     parser = argparse.ArgumentParser(description="Time each thing that a user waits for.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

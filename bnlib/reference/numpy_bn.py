@@ -1,7 +1,8 @@
 """Batch normalization in NumPy, with PyTorch's conventions.
 
 A batch is a matrix `(N, D)`: one row per example, one column per feature. Images `(N, C, H, W)`
-are the same thing with one row per pixel. No function changes its arguments.
+are the same thing with one row per pixel. No function changes its arguments. The code follows the
+formulas and is not written for speed; the fast version is in `bnlib.kernels`.
 """
 
 from typing import Any
@@ -17,7 +18,9 @@ Array = NDArray[Any]
 def batch_statistics(x: Array) -> tuple[Array, Array]:
     """Mean and biased variance `(C,)` of each channel of `x`, `(N, C)` or `(N, C, ...)`."""
     shapes.values_per_channel(x)
-    mean, _, var = _moments(_to_rows(x))
+    rows = _to_rows(x)
+    mean = _column_mean(rows)
+    var = _column_mean((rows - mean) ** 2)
     return mean, var
 
 
@@ -25,11 +28,10 @@ def batchnorm_forward(x: Array, gamma: Array, beta: Array, eps: float = 1e-5) ->
     """y = γ (x − μ) / √(σ² + ε) + β, with μ and σ² taken down each column of `x` `(N, D)`."""
     shapes.require_rank(x, 2)
     shapes.require_per_channel(x, gamma=gamma, beta=beta)
-    shapes.values_per_channel(x)
-    _, y, var = _moments(x)  # y starts as x − μ, and is finished in place to save two copies
-    y *= gamma / np.sqrt(var + eps)
-    y += beta
-    return y
+    mean, var = batch_statistics(x)
+    x_hat = (x - mean) / np.sqrt(var + eps)
+    y = gamma * x_hat + beta
+    return y.astype(mean.dtype, copy=False)  # float32 stays float32, even with a float64 γ
 
 
 def batchnorm_backward(
@@ -37,24 +39,22 @@ def batchnorm_backward(
 ) -> tuple[Array, Array, Array]:
     """Gradients `dx` `(N, D)`, `dgamma` and `dbeta` `(D,)`, given the gradient `dy` of the output.
 
-    dx = γ / √(σ² + ε) · (dy − dβ / m − x̂ · dγ / m)
+    dx = γ / √(σ² + ε) · (dy − x̂ · dγ / m − dβ / m)
+
+    The three terms in the bracket are the direct path, the path through σ² and the path through μ.
     """
     shapes.require_rank(x, 2)
     shapes.require_per_channel(x, gamma=gamma)
     shapes.require_same_shape(dy, x)
     m = shapes.values_per_channel(x)
-    _, centered, var = _moments(x)
-    std = np.sqrt(var + eps)  # x̂ = centered / std
+    mean, var = batch_statistics(x)
+    std = np.sqrt(var + eps)
+    x_hat = (x - mean) / std
 
     dbeta = dy.sum(axis=0)
-    dgamma = _column_dot(dy, centered) / std
-
-    dx = centered  # reused, since nothing below needs it
-    dx *= -dgamma / (m * std)  # the path through σ²
-    dx -= dbeta / m  # the path through μ
-    dx += dy  # the direct path
-    dx *= gamma / std
-    return dx, dgamma, dbeta
+    dgamma = (dy * x_hat).sum(axis=0)
+    dx = gamma / std * (dy - x_hat * dgamma / m - dbeta / m)
+    return dx.astype(mean.dtype, copy=False), dgamma, dbeta
 
 
 def update_running_stats(
@@ -78,7 +78,7 @@ def batchnorm_inference(
         x, gamma=gamma, beta=beta, running_mean=running_mean, running_var=running_var
     )
     channels_last = np.moveaxis(x, 1, -1)
-    y = (channels_last - running_mean) * (gamma / np.sqrt(running_var + eps)) + beta
+    y = gamma / np.sqrt(running_var + eps) * (channels_last - running_mean) + beta
     return np.moveaxis(y, -1, 1)
 
 
@@ -106,17 +106,13 @@ def batchnorm2d_backward(
     return _to_images(dx, like=x), dgamma, dbeta
 
 
-def _moments(x: Array) -> tuple[Array, Array, Array]:
-    """μ, a new array x − μ, and σ², for the columns of a matrix."""
-    # NumPy adds rows one by one, so a float32 total of large values would lose their last digits.
-    mean = (x.sum(axis=0, dtype=np.float64) / len(x)).astype(np.promote_types(x.dtype, np.float32))
-    centered = x - mean
-    return mean, centered, _column_dot(centered, centered) / len(x)
+def _column_mean(x: Array) -> Array:
+    """`x.mean(axis=0)`, added up in float64 and returned in float32 or better.
 
-
-def _column_dot(a: Array, b: Array) -> Array:
-    """`(a * b).sum(axis=0)` without storing the product."""
-    return np.einsum("nd,nd->d", a, b)
+    NumPy adds the rows one by one. In float32, a long total of values near 10,000 would lose the
+    digits in which they differ.
+    """
+    return x.mean(axis=0, dtype=np.float64).astype(np.promote_types(x.dtype, np.float32))
 
 
 def _to_rows(x: Array) -> Array:

@@ -92,6 +92,20 @@ def test_float32_at_a_large_mean(call, shape):
     assert_close(y.double(), want, 5e-3)
 
 
+@pytest.mark.parametrize(("rows", "offset"), [(64, 1e4), (100_000, 0), (100_000, 1e4)])
+def test_numpy_statistics_lose_nothing_to_a_long_float32_sum(rows, offset):
+    x = np.random.default_rng(0).normal(offset, 1, (rows, 3)).astype(np.float32)
+    mean, var = numpy_bn.batch_statistics(x)
+    np.testing.assert_allclose(mean, x.astype(float).mean(axis=0), rtol=1e-7)
+    np.testing.assert_allclose(var, x.astype(float).var(axis=0), rtol=1e-6)
+
+
+def test_float32_stays_float32_beside_float64_parameters(call):
+    x, gamma, beta = inputs((7, 3))
+    assert call("batchnorm_forward", x.float(), gamma, beta).dtype == torch.float32
+    assert call("batchnorm_backward", x.float(), x.float(), gamma)[0].dtype == torch.float32
+
+
 def test_integer_pixels_do_not_wrap_around(call):
     x = torch.tensor([[0], [255]], dtype=torch.uint8)
     y = call("batchnorm_forward", x, torch.ones(1), torch.zeros(1))
