@@ -12,6 +12,7 @@ import pytest
 from bnlib import exercises, locations
 from bnlib.authoring.build import build
 from bnlib.errors import UserError
+from bnlib.exercises.index import EXERCISES
 from bnlib.marking.reading import read_cells
 from bnlib.marking.template import blanked
 from classroom import FORWARD, run, save
@@ -70,7 +71,7 @@ def test_no_answer_text_is_left_in_the_course(lesson):
         for region in re.findall(r"BEGIN SOLUTION(.*?)### END", cell.source, flags=re.S):
             assert "".join(region.split()) not in "".join(text.split())
     assert [cell.kind for cell in answers].count("markdown") == 1
-    assert len(answers) >= 4
+    assert len(answers) == list(exercises.lesson_of().values()).count(lesson) + 1
 
 
 @pytest.mark.parametrize("lesson", [locations.START_PAGE, *LESSONS])
@@ -84,11 +85,7 @@ def test_notebooks_are_valid_and_their_links_lead_somewhere(lesson):
         assert ('"output_type"' in text) == (folder == locations.SOLUTIONS and lesson in LESSONS)
 
 
-def test_the_size_of_the_course():
-    lessons = list(exercises.lesson_of().values())
-    assert len(LESSONS) == 14
-    assert len(lessons) >= 50
-    assert sum(lesson < "11" for lesson in lessons) >= 35
+def test_the_gpu_lesson_asks_colab_for_a_gpu():
     colab = json.loads((locations.COURSE / "11_gpu_comparison.ipynb").read_bytes())["metadata"]
     assert colab["accelerator"] == "GPU"
 
@@ -122,15 +119,29 @@ def test_the_repository_setting_gives_links_and_an_install_cell(checkout):
 
 def test_the_guide_to_writing_a_lesson_works(checkout):
     guide = (locations.ROOT / "docs" / "writing-lessons.md").read_text(encoding="utf-8")
-    examples = re.findall(r"<!-- example: (\S+) -->\n```python\n(.*?)```", guide, flags=re.S)
-    assert len(examples) == 3
+    examples = dict(re.findall(r"<!-- example: (\S+) -->\n```python\n(.*?)```", guide, flags=re.S))
     shutil.copytree(locations.ROOT / "tests", checkout / "tests")
-    for path, code in examples:
+    index = "bnlib/exercises/index.py"
+    new_entry = ast.literal_eval("{" + examples[index] + "}")
+    examples[index] = f"EXERCISES = {dict(sorted((EXERCISES | new_entry).items()))}"
+    for path, code in examples.items():
         save(checkout / path, code)
     in_copy = {"PYTHONPATH": str(checkout)}
-    run(checkout, "bnlib", "build", "--execute", "15", env=in_copy)
-    tests = ["tests/exercises/test_exercises.py", "tests/exercises/test_mutants.py", examples[2][0]]
-    assert "8 passed" in run(checkout, "pytest", *tests, "-k", "center", env=in_copy)
-    assert "Exercise 15.1" in (checkout / "course" / "15_centering.ipynb").read_text(
-        encoding="utf-8"
+    run(checkout, "bnlib", "build", "--execute", "15_centering", env=in_copy)
+    run(checkout, "bnlib", "build", env=in_copy)
+
+    files = [
+        "tests/authoring/test_build.py",
+        "tests/exercises/test_exercises.py",
+        "tests/exercises/test_mutants.py",
+        "tests/lessons/claims/test_15_centering.py",
+    ]
+    chosen = "[center] or 15_centering or the_index or what_the_sources_give"
+    printed = run(checkout, "pytest", *files, "-k", chosen, "-rp", env=in_copy)
+    assert set(re.findall(r"^PASSED (\S+)::", printed, flags=re.M)) == set(files)
+    blank, solved = (
+        (checkout / folder / "15_centering.ipynb").read_text(encoding="utf-8")
+        for folder in ("course", "solutions")
     )
+    assert "Exercise 15.1" in blank
+    assert "image/png" in solved  # test_installing.py expects a plot of every lesson
