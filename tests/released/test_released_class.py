@@ -121,11 +121,12 @@ def test_export_works_before_any_command_has_upgraded_the_class(released, root):
 
 
 def test_teaching_again_changes_nothing_of_the_instructors(released, root):
-    run(root, "bnlib", "teach", ".", "--lessons", "4", "5")
+    run(root, "bnlib", "teach", ".")
     before, after = contents(released), contents(root)
     changed = {name for name in before if before[name] != after.get(name)}
     assert changed <= {".bnlib/course.json", "gradebook.db"}
     assert "release/batchnorm-course.zip" in after
+    assert not (root / "source" / "06_identity_recovery").exists()  # left out on purpose
     assert cell_marks(root) == cell_marks(released)
 
 
