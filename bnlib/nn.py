@@ -1,7 +1,8 @@
-"""Batch normalization layers. They keep the books; the reference or the kernels do the sums.
+"""Batch normalization layers that can replace those of `torch.nn`.
 
-Each inherits its arguments, parameters and buffers from `torch.nn`, so checkpoints move both ways,
-and replaces the forward and backward pass.
+A layer holds the parameters and updates the running statistics. It leaves the arithmetic to
+`bnlib.reference.torch_bn` or to the fused kernels. Each inherits its arguments, parameters and
+buffers from `torch.nn`, so a checkpoint of either kind of layer loads into the other.
 """
 
 from typing import Any
@@ -16,7 +17,7 @@ from bnlib.reference import shapes, torch_bn
 
 
 class _Normalize(torch.autograd.Function):
-    """The reference forward pass, tied to the reference backward pass."""
+    """An autograd function whose forward and backward passes are those of the reference."""
 
     @staticmethod
     def forward(
@@ -58,7 +59,8 @@ class _Layer(_BatchNorm):
         running = None if mean is None or var is None else (mean, var)
         from_batch = self.training or running is None
         if from_batch and x.numel() > 0:
-            shapes.values_per_channel(x)  # refuses a single value before anything is counted
+            # Raise the error for a single value now, before the batch is counted.
+            shapes.values_per_channel(x)
         tracks = self.training and self.track_running_stats and running is not None
         momentum = self._count_batch() if tracks else None
         return self._normalize(x, gamma, beta, running, from_batch, momentum)
@@ -72,8 +74,12 @@ class _Layer(_BatchNorm):
         from_batch: bool,
         momentum: float | None,
     ) -> Tensor:
-        """The output. Unless `momentum` is None, the batch also enters the running statistics."""
-        if x.numel() == 0:  # it has no statistics, and any will do to normalize nothing
+        """Normalize `x`, and update the running statistics unless `momentum` is None.
+
+        With `from_batch` it uses the statistics of `x`, and otherwise those in `running`.
+        """
+        # An empty batch has no statistics. Its output is empty whichever ones we use.
+        if x.numel() == 0:
             unit = torch.zeros_like(gamma), torch.ones_like(gamma)
             return _Normalize.apply(x, gamma, beta, *unit, self.eps, False)
         if running is not None and not from_batch:
@@ -119,10 +125,11 @@ class BatchNorm2d(_Layer, torch.nn.BatchNorm2d):
 
 
 class FusedBatchNorm2d(_Layer):
-    """`BatchNorm2d`, followed by a ReLU if `relu` is set, in kernels that spare the memory.
+    """`BatchNorm2d`, followed by a ReLU if `relu` is set, in kernels that save memory traffic.
 
-    What the kernels do not cover runs on the reference. With the ReLU the layer is no instance of
-    `torch.nn.BatchNorm2d`, so that code which replaces or folds those does not drop the ReLU.
+    Inputs that the kernels do not support run on the reference. With `relu=True` the layer is not
+    an instance of `torch.nn.BatchNorm2d`, because code that replaces or folds such layers would
+    drop the ReLU.
     """
 
     layouts = BatchNorm2d.layouts
@@ -165,8 +172,9 @@ class FusedBatchNorm2d(_Layer):
         return fused.normalize(backend, x, gamma, beta, running, settings)
 
     def __getattr__(self, name: str) -> Any:
-        # `update_bn` and `convert_sync_batchnorm` both look for a `_BatchNorm`. The first is
-        # welcome; the second would drop the ReLU, and gives itself away by asking for `qconfig`.
+        # `update_bn` and `convert_sync_batchnorm` both act on any `_BatchNorm`. The first should
+        # work. The second would drop the ReLU, and we can recognize it because it reads `qconfig`,
+        # as quantization does.
         if name == "qconfig" and self.relu:
             raise TypeError(
                 "FusedBatchNorm2d(relu=True) cannot be converted to SyncBatchNorm or quantized: "

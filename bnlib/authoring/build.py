@@ -1,4 +1,7 @@
-"""`bnlib build`: both kinds of notebook, and the README's links, from `solutions/src`."""
+"""`bnlib build`: generate the solved and blank notebooks, and the README's launch links.
+
+The lessons' sources are in `solutions/src`.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +17,10 @@ from bnlib.errors import UserError
 
 
 def build(checkout: Path, only: Sequence[str] = (), check: bool = False, run: bool = False) -> None:
-    """Write the files that are out of date. With `check`, write nothing and raise if any is."""
+    """Write the files that are out of date. With `check`, write nothing and raise if any is.
+
+    `only` limits this to lessons whose names start so. `run` executes them to get new outputs.
+    """
     if not (checkout / "pyproject.toml").is_file():
         raise UserError(
             "bnlib build needs a checkout of the course, installed with pip install -e."
@@ -40,7 +46,8 @@ def build(checkout: Path, only: Sequence[str] = (), check: bool = False, run: bo
         blank = release.without_hidden_tests(release.without_answers(solved))
         settle(checkout / "course" / name, nbformat.writes(blank) + "\n")
         if source.stem == locations.START_PAGE:
-            pass  # its one output is each learner's own
+            # The start page only shows the learner's progress, so it has no output to store.
+            pass
         elif run:
             outputs.execute(solved, name)
         elif not (stored.is_file() and outputs.carry_over(nbformat.read(stored, 4), solved)):

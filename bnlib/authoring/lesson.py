@@ -1,4 +1,4 @@
-"""From a lesson's source text to its solved notebook, with nbgrader's metadata stamped in."""
+"""Turning a lesson's source file into its solved notebook, with nbgrader's cell metadata."""
 
 import re
 from collections import Counter
@@ -59,7 +59,7 @@ def solved_notebook(source: Path, links: Links) -> NotebookNode:
 
 
 def _stamp_lesson(source: Path, cells: list[NotebookNode]) -> None:
-    """Give each cell its role, which follows from its text and its place."""
+    """Mark each cell as setup, answer, test or experiment, going by its text and position."""
     _opening(source)
     names = _exercise_names(source)
     code = [cell for cell in cells if cell.cell_type == "code"]
@@ -97,13 +97,17 @@ def _stamp_lesson(source: Path, cells: list[NotebookNode]) -> None:
 
 
 def _stamp(cell: NotebookNode, grade_id: str, **role: Any) -> None:
+    """Write a cell's nbgrader metadata. Every cell but an answer is locked."""
     plain = {"grade": False, "solution": False, "task": False, "schema_version": 3}
     locked = not role.get("solution", False)
     cell.metadata["nbgrader"] = from_dict(plain | {"grade_id": grade_id, "locked": locked} | role)
 
 
 def _head(source: Path, above: list[NotebookNode], word: str, label: str, facts: str) -> None:
-    """Number the nearest `### Exercise: title` above, and put the facts under it."""
+    """Number the nearest `### Exercise: title` above, and put a line of `facts` under it.
+
+    The facts are the difficulty, time and points. `word` is "Exercise" or "Question".
+    """
     for cell in reversed(above):
         cell.source, count = re.subn(
             rf"^### {word}: (?!.*\n\n<small>)(.+)$",
@@ -143,7 +147,7 @@ def _footer(source: Path) -> str:
 
 
 def _map(sources: Path) -> str:
-    """The table of lessons. A lesson's time is its reading plus its exercises."""
+    """The start page's table of lessons, each with the minutes to read it and do its exercises."""
     rows = ["| Lesson | The question | Minutes |", "|:--|:--|--:|"]
     for source in locations.lessons(sources, ".py").values():
         lines = source.read_text(encoding="utf-8").splitlines()

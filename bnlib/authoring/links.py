@@ -1,4 +1,4 @@
-"""All that follows from the repository's address: launch links and the install cell."""
+"""The launch links and the install cell, which both depend on the repository's address."""
 
 import tomllib
 from dataclasses import dataclass
@@ -55,12 +55,12 @@ class Links:
         return cls(*(urls.get(key, "").rstrip("/") for key in ("Repository", "JupyterHub")))
 
     def install_cell(self) -> str:
-        """Code that does nothing where `bnlib` can be imported, and otherwise makes it so."""
+        """The code of a notebook's first cell, which installs `bnlib` if it cannot be imported."""
         how = _FROM_REPOSITORY.format(self.repository) if self.repository else _FROM_ARCHIVE
         return _INSTALL.format(how)
 
     def launchers(self, stem: str) -> str:
-        """Markdown links that open one notebook of `course/` elsewhere."""
+        """Markdown links that open one notebook of `course/` on Binder, Colab or a JupyterHub."""
         if not self.repository:
             return ""
         address = urlsplit(self.repository)

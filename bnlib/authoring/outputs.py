@@ -1,4 +1,4 @@
-"""The stored outputs of a solved notebook: made by running it, and kept while its code stands."""
+"""The stored outputs of a solved notebook. They are reused until the lesson's code changes."""
 
 import os
 import subprocess
@@ -25,12 +25,13 @@ def execute(notebook: NotebookNode, name: str) -> None:
             client.execute(cwd=empty, env=strict, stderr=subprocess.DEVNULL)  # the kernel's own log
     except CellExecutionError as error:
         raise UserError(f"{name} does not run:\n{error}") from error
-    notebook.metadata.update(metadata)  # the kernel's version is no part of the lesson
+    # Drop the Python version that the kernel added, so that builds do not differ by machine.
+    notebook.metadata.update(metadata)
     for cell in _code(notebook):
         for output in cell.outputs:
             if output.get("name") == "stderr":
                 raise UserError(f"{name} writes to stderr:\n{output.text}\nin:\n{cell.source}")
-        # A stored widget is dead. Sliders leave their picture, and progress bars nothing.
+        # A widget does not work without a kernel. Keep a slider's picture, and drop progress bars.
         cell.outputs = [
             output
             for output in cell.outputs
@@ -40,7 +41,8 @@ def execute(notebook: NotebookNode, name: str) -> None:
 
 def carry_over(old: NotebookNode, new: NotebookNode) -> bool:
     """Give `new` the outputs of `old`, if they run the same code. Returns whether they do."""
-    before, after = (_code(notebook)[1:] for notebook in (old, new))  # the install cell is silent
+    # Skip the install cell: it has no output, and changes with the repository's address.
+    before, after = (_code(notebook)[1:] for notebook in (old, new))
     if [cell.source for cell in before] != [cell.source for cell in after]:
         return False
     for was, cell in zip(_code(old), _code(new), strict=True):

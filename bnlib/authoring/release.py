@@ -1,4 +1,8 @@
-"""The two halves of `nbgrader generate_assignment`, run in memory with nbgrader's own steps."""
+"""Making a student's notebook from a solved one, as `nbgrader generate_assignment` does.
+
+This runs nbgrader's own preprocessors in memory. There are two stages because the gradebook records
+the notebook between them: without the answers, but still with the hidden tests.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -12,8 +16,8 @@ from traitlets.config import Config
 def without_answers(
     solved: NotebookNode, config: Config | None = None, resources: dict[str, Any] | None = None
 ) -> NotebookNode:
-    """The notebook as the gradebook knows it: stubs for answers, and hidden tests still there."""
-    # That step starts a kernel, whether or not there is a test to generate.
+    """The notebook with a stub in place of each answer. Hidden tests are still there."""
+    # `InstantiateTests` always starts a kernel, so run it only if there is a test to generate.
     generated = [steps.InstantiateTests] * any("AUTOTEST" in cell.source for cell in solved.cells)
     clearing = [steps.LockCells, steps.ClearSolutions, steps.ClearOutput, steps.CheckCellMetadata]
     sequence = [steps.IncludeHeaderFooter, *generated, *clearing, steps.ComputeChecksums]

@@ -1,4 +1,4 @@
-"""From whatever the user calls a batch to a call of the model."""
+"""Calling the model on a batch, which may be a tensor, an array, a tuple or a dict."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -31,13 +31,14 @@ def stream(batches: Any) -> Iterator[Any]:
 
 
 def _on_demand(batches: Any) -> Iterator[Any]:
-    # A DataLoader starts its workers in `iter`. Not `yield from`, which would close a generator.
+    # Put off `iter(batches)` until a batch is needed, because it starts a DataLoader's workers.
+    # `yield from` would close the user's generator when we stop reading.
     for batch in batches:  # noqa: UP028
         yield batch
 
 
 def _is_labelled_batch(value: Any) -> bool:
-    """Whether this is `(x, y)`, and not two batches, which would be alike."""
+    """Whether this is one `(x, y)` pair. Two batches would have the same size on axis 1."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         return False
     x, y = value
@@ -45,14 +46,17 @@ def _is_labelled_batch(value: Any) -> bool:
 
 
 def generators(batches: Any) -> list[torch.Generator]:
-    """The generators with which a DataLoader shuffles."""
+    """The random number generators with which a DataLoader shuffles."""
     owners = (batches, batches.sampler) if isinstance(batches, DataLoader) else ()
     found = (getattr(owner, "generator", None) for owner in owners)
     return [generator for generator in found if isinstance(generator, torch.Generator)]
 
 
 def ends_on_one(batches: Any) -> bool:
-    """Whether a DataLoader's last batch holds one example. It may lie far beyond those we read."""
+    """Whether a DataLoader's last batch holds a single example.
+
+    This is worked out from its length, because `diagnose` may stop reading long before that batch.
+    """
     if not isinstance(batches, DataLoader) or batches.drop_last or not batches.batch_size:
         return False
     sampler: Any = batches.sampler
@@ -60,7 +64,10 @@ def ends_on_one(batches: Any) -> bool:
 
 
 def caller(model: nn.Module, batch: Any, forward: Forward | None) -> Callable[[], Any]:
-    """A function that runs the model on a fresh copy of the batch, since it may work in place."""
+    """A function that runs the model on the batch.
+
+    Each call gets a fresh copy of the batch, because the model may change its input in place.
+    """
     if forward is not None:
         return lambda: forward(model, tree_map_only(Tensor, Tensor.clone, batch))
     arguments = _arguments(model, batch)
@@ -84,7 +91,8 @@ def caller(model: nn.Module, batch: Any, forward: Forward | None) -> Callable[[]
 def _arguments(model: nn.Module, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(batch, _ARRAYS):
         return (batch,), {}
-    # What torch.compile and DataParallel return takes *args, and hands them on.
+    # The wrappers of torch.compile and DataParallel take *args, so read the signature of the model
+    # inside.
     inner = getattr(model, "_orig_mod", model)
     if isinstance(inner, nn.DataParallel | nn.parallel.DistributedDataParallel):
         inner = inner.module
@@ -116,7 +124,7 @@ def _takes_whole_batch(parameter: inspect.Parameter) -> bool:
 
 
 def describe(batch: Any) -> str:
-    """A batch's form, for an error message."""
+    """A batch's types and shapes, for an error message."""
     if isinstance(batch, _ARRAYS):
         return f"{batch.dtype} of shape {tuple(batch.shape)}"
     if isinstance(batch, Mapping):

@@ -1,6 +1,7 @@
-"""Following tensors through a forward pass, to see what really comes just before a layer.
+"""Following tensors through a forward pass, to find a dropout or a bias just before a layer.
 
-The order in which modules are registered says nothing about that, and misses functional calls.
+The list of a model's modules cannot tell us that. They may be called in another order than they
+were registered in, and calls such as `F.dropout` are not in the list at all.
 """
 
 from collections import defaultdict
@@ -16,23 +17,31 @@ from torch.utils.weak import WeakIdKeyDictionary
 _BIASED = {"linear"} | {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
 _DROPOUTS = {"dropout", "dropout_", "dropout1d", "dropout2d", "dropout3d", "feature_dropout"}
 _VIEWS = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute"}
-# Dropout then ReLU is the same function as ReLU then dropout.
+# After these operations, a tensor still counts as the output of dropout. ReLU is among them because
+# dropout then ReLU computes the same as ReLU then dropout.
 _KEEP_NOISE = _VIEWS | {"relu", "relu_", "leaky_relu", "leaky_relu_", "contiguous", "clone", "to"}
 
 
 @dataclass(frozen=True)
 class _Shift:
-    """A bias in a tensor, and the size and stride of the axis along which it varies."""
+    """Records that a tensor has had a bias added.
+
+    `bias` is the parameter's `id`. `axis` is the size and stride of the axis along which the bias
+    varies, which identify that axis even after a reshape or a transpose.
+    """
 
     bias: int
     axis: tuple[int, int]
 
 
 class Flow(TorchFunctionMode):
-    """Marks the results of dropout and of biased layers, and notes where the marks arrive."""
+    """Sees every torch call, and tracks the outputs of dropout and of layers with a bias.
+
+    It records which of them enter a batch norm layer, and which are used anywhere else.
+    """
 
     def __init__(self, biases: dict[int, str]) -> None:
-        """`biases` names the parameters that can count as one, by their `id`."""
+        """`biases` maps the `id` of each parameter that could be a bias to its name."""
         super().__init__()
         self.paused = False
         self.dropouts: dict[str, float] = {}
@@ -78,7 +87,7 @@ class Flow(TorchFunctionMode):
             self._noise.pop(result, None)  # an operation in place has put other values there
 
     def arrives(self, layer: str, x: Tensor, centers: bool) -> None:
-        """`x` enters a batch norm, which subtracts the batch's mean if it `centers`."""
+        """Record that `x` enters a batch norm layer. `centers` says if that subtracts its mean."""
         if centers and x in self._noise:
             self.dropouts[layer] = self._noise[x]
         if shift := self._shifts.get(x):
@@ -88,11 +97,11 @@ class Flow(TorchFunctionMode):
                 self._needed.add(shift.bias)
 
     def escapes(self, values: Any) -> None:
-        """These values go somewhere other than a batch norm, so a bias in them has an effect."""
+        """Record that these values are used outside batch norm, so a bias in them matters."""
         self._needed.update(self._shifts[x].bias for x in _tensors(values) if x in self._shifts)
 
     def redundant_biases(self, layer: str) -> list[str]:
-        """The names of the biases that this batch norm cancels, and that nothing else sees."""
+        """The names of the biases that this layer cancels, and that have no effect elsewhere."""
         cancelled = (bias for bias, layers in self._cancelled_by.items() if layer in layers)
         return [self._names[bias] for bias in cancelled if bias not in self._needed]
 

@@ -14,12 +14,16 @@ from bnlib.diagnosis.moments import Moments, Stored
 
 
 class _SingleValue(Exception):
-    """Ends a pass at a layer that is about to refuse its batch."""
+    """Stops a forward pass before a layer raises an error for having one value per channel."""
 
 
 @dataclass
 class Record:
-    """All that is known about one layer."""
+    """What has been measured for one batch norm layer.
+
+    `serving` holds the statistics of its input in evaluation mode, and `training` those in training
+    mode. `stored` is None if the layer keeps no running statistics.
+    """
 
     name: str
     layer: _BatchNorm
@@ -41,7 +45,10 @@ class Record:
 
 
 class Examination:
-    """Hooks into a model and changes its modes, so it must run inside `restoring`."""
+    """Runs a model on batches, and keeps a `Record` for each of its batch norm layers.
+
+    It adds hooks to the model and changes its modes, so use it only inside `restoring`.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
@@ -66,7 +73,7 @@ class Examination:
                 record.layer.register_forward_hook(partial(_put_back, _statistics(record.layer)))
 
     def run(self, call: Callable[[], Any]) -> None:
-        """Send one batch through the model as in service, and then as in training."""
+        """Send one batch through the model in evaluation mode, and then in training mode."""
         self._serving = True
         self.model.eval()
         with suppress(_SingleValue):
@@ -86,7 +93,8 @@ class Examination:
         self.flow.paused = True
         x = next(iter([*args, *kwargs.values()]), None)
         record.calls += self._serving
-        # The layer itself refuses a wrong shape, unless it is a subclass with another layout.
+        # Do not measure input of an unexpected shape. Either the layer will raise its own error, or
+        # it is a subclass with its channels on another axis.
         fits = isinstance(x, Tensor) and x.ndim > 1 and x.shape[1] == record.layer.num_features
         if not isinstance(x, Tensor) or not fits or not x.numel():
             self.flow.escapes(x)

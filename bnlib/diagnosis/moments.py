@@ -1,4 +1,4 @@
-"""Per-channel statistics of what a layer receives, summed up batch by batch in constant memory."""
+"""Per-channel statistics of a layer's input, accumulated batch by batch in constant memory."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,19 @@ import torch
 from torch import Tensor
 
 _WORST_DISTANCE = 3
-"""One wild channel counts for no more than this many standard deviations."""
+"""A cap on one channel's misfit, in standard deviations, so that it cannot outweigh the rest."""
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A layer's running mean and standard deviation `(C,)`, the second with ε."""
+    """A layer's running mean and its standard deviation √(running_var + ε), both `(C,)`."""
 
     mean: Tensor
     std: Tensor
 
 
 class Moments:
-    """What one layer has received in one mode, beside what it has stored."""
+    """The mean and variance of one layer's input in one mode, to compare with the stored ones."""
 
     def __init__(self, eps: float, stored: Stored | None) -> None:
         self.eps, self.stored = eps, stored
@@ -36,7 +36,8 @@ class Moments:
         var = among + (wide - means.unsqueeze(2)).square_().mean((0, 2))
         mean, var, among = torch.stack([mean, var, among]).cpu().double()
 
-        # Chan's update, which subtracts no two large numbers.
+        # Merge this batch into the totals by Chan's formula, which avoids the rounding error of
+        # subtracting two large sums.
         m = x.numel() // x.shape[1]
         delta, total = mean - self._mean, self.values + m
         self._mean = self._mean + delta * (m / total)
@@ -77,15 +78,16 @@ class Moments:
         """The distance between the measured and the stored statistics, over all channels."""
         assert self.stored is not None
         distance = torch.hypot(self._mean - self.stored.mean, self._std - self.stored.std)
-        # The larger deviation is the unit, or a nearly dead channel would outweigh all others.
+        # Divide by the larger standard deviation, or a nearly constant channel would dominate.
         relative = (distance / self._std.maximum(self.stored.std)).nan_to_num()
         return float(relative.clamp(max=_WORST_DISTANCE).square().mean().sqrt())
 
     def unevenness(self) -> tuple[float, float]:
-        """The variance between the batches' means, over that of shuffled batches, and over all.
+        """Two measures of how much the batches' means differ, each in the median channel.
 
-        The first is the F of an analysis of variance. Its units are examples, and not pixels,
-        since the pixels of one image are far from independent.
+        The first is their variance divided by what shuffled batches would give: the F statistic of
+        an analysis of variance. It counts examples and not pixels, since the pixels of one image
+        are far from independent. The second is their variance as a share of the total variance.
         """
         between = self._between / (self.calls - 1)
         by_chance = self._among_examples / (self.examples - self.calls) + self.eps

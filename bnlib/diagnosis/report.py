@@ -103,7 +103,7 @@ KINDS = {
 }
 
 _LISTED = 5
-"""Layers that are spelled out per finding. A deep network repeats one fault dozens of times."""
+"""How many layers are listed per kind of finding. A deep network may have dozens."""
 _COLUMNS = ("layer", "type", "values per channel", "mean shift", "std ratio", "train/eval gap")
 _COLOURS = {"warning": "213,94,0", "note": "0,114,178"}
 
@@ -136,13 +136,16 @@ class Layer:
     type: str
     calls: int
     values_per_channel: int | None
-    """In the smallest batch."""
+    """How many values each channel had in the smallest batch."""
     mean_shift: float | None = None
-    """From the stored mean, in stored standard deviations. This and the next two are medians."""
+    """How far the input's mean is from the stored one, in stored standard deviations.
+
+    This and the next two are medians over the channels.
+    """
     std_ratio: float | None = None
     """The input's standard deviation over the stored one."""
     gap: float | None = None
-    """Between the layer's two outputs for the same input: root mean square, in units of |γ|."""
+    """The root mean square difference between training and evaluation output, in units of |γ|."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""Running a model without leaving a trace on it, or on any random number generator."""
+"""Undoing whatever running a model does to it and to the random number generators."""
 
 import copy
 import random
@@ -14,15 +14,15 @@ import torch
 from torch import Tensor, nn
 
 _CONTAINERS = (dict, OrderedDict, defaultdict, list, deque, set)
-"""Not their other subclasses, some of which refuse to be changed."""
+"""Only these exact types are restored, because some of their subclasses cannot be changed."""
 
 
 @contextmanager
 def restoring(model: nn.Module, generators: Iterable[torch.Generator]) -> Iterator[None]:
-    """Inside, the model works on copies of its tensors. Afterwards all is as it was.
+    """Let the model work on copies of its tensors, and restore all its state on leaving.
 
-    A `deepcopy` would not do: it fails on a model that holds a lock or a cached activation, and
-    hooks and closures in the copy still point at the original.
+    Running a `deepcopy` of the model would not work. Copying fails if the model holds a lock or a
+    cached activation, and hooks and closures in the copy would still refer to the original.
     """
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
@@ -51,8 +51,13 @@ def _refill(container: Any, contents: Any) -> None:
 
 
 def _swap_in_copies(model: nn.Module) -> None:
-    """Parameters too, since layers such as `Embedding(max_norm=...)` change theirs as they run."""
-    copies: dict[int, tuple[Tensor, Tensor]] = {}  # keeps tied weights tied, and ids in use
+    """Replace each of the model's tensors with a copy.
+
+    That includes the parameters, since layers such as `Embedding(max_norm=...)` change theirs as
+    they run.
+    """
+    # One copy per tensor keeps tied weights tied. Holding the original stops its id being reused.
+    copies: dict[int, tuple[Tensor, Tensor]] = {}
     for module in model.modules():
         places: tuple[dict[str, Any], ...] = (module._parameters, module._buffers, vars(module))
         for place in places:

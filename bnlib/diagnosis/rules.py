@@ -1,4 +1,4 @@
-"""From measurements to findings. docs/diagnose.md gives the reason for each threshold."""
+"""The rules that turn measurements into findings. docs/diagnose.md explains the thresholds."""
 
 import math
 from collections.abc import Iterator
@@ -46,12 +46,15 @@ def _layer(record: Record) -> Layer:
 
 
 def _noise(examples: float) -> float:
-    """The typical error, in standard deviations, of a mean and a deviation from so few examples."""
+    """The sampling error of a mean and a standard deviation estimated from this many examples.
+
+    The two errors are combined, and given in standard deviations of the data.
+    """
     return math.sqrt(1.5 / examples)
 
 
 def _misfit_limit(moments: Moments, harmless: float) -> float:
-    # A running average at momentum 0.1 is as noisy as 19 batches.
+    # At momentum 0.1, a running average is as noisy as a plain average of 19 batches.
     noise = math.hypot(_noise(moments.examples), _noise(19 * moments.examples / moments.calls))
     return math.hypot(harmless, 2 * noise)
 
@@ -78,8 +81,8 @@ def _statistics(record: Record) -> Iterator[Finding]:
         yield Finding("never_updated", name, "it holds mean 0 and variance 1", severity="note")
         return
 
-    # Statistics may have been measured in either mode, and in service one layer's fault spreads to
-    # all that follow. So a layer is blamed only for what shows in both.
+    # The stored statistics may have been measured in either mode, and in evaluation mode one
+    # layer's fault spreads to all later layers. So report only what shows in both modes.
     passes = [moments for moments in passes if moments.finite]
     if all(moments.misfit() > _misfit_limit(moments, MISFIT) for moments in passes):
         best = min(passes, key=Moments.misfit)
@@ -94,7 +97,7 @@ def _statistics(record: Record) -> Iterator[Finding]:
 
 
 def _accumulated(record: Record) -> Iterator[Finding]:
-    """Errors too small to blame any one layer for can still multiply on their way through."""
+    """Find a large misfit in evaluation mode, built up from small errors in earlier layers."""
     moments = record.serving
     if record.stored is None or not moments.calls:
         return
@@ -104,7 +107,7 @@ def _accumulated(record: Record) -> Iterator[Finding]:
 
 
 def _sample(record: Record) -> Iterator[Finding]:
-    """The limits widen with the sampling error, so silence after a few examples means little."""
+    """Note when there were so few examples that the thresholds are too wide to find much."""
     if record.stored and 0 < (examples := record.serving.examples) < FEWEST_EXAMPLES:
         detail = f"it received only {examples} in all"
         yield Finding("few_examples", record.name, detail, examples, "note")
@@ -150,7 +153,8 @@ def _surroundings(record: Record, examination: Examination) -> Iterator[Finding]
 
 
 def _mixing(record: Record, batches: int) -> Iterator[Finding]:
-    # In training mode, the first layer would remove the differences before the others saw them.
+    # Use the evaluation pass. In training mode, the first batch norm layer removes the differences
+    # between batches before later layers see them.
     moments = record.serving
     # The calls of a shared layer differ from each other for reasons other than the data's order.
     comparable = record.uses_batch and moments.calls == batches

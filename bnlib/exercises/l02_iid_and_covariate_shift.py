@@ -320,7 +320,10 @@ def batch_size_for(std: Array, error: float) -> int:
 
 
 def _needing(rng: Rng, size: float, features: int) -> Arguments:
-    """Features of which the widest, which is neither first nor last, needs this batch size."""
+    """Arguments for which the feature with the largest spread needs a batch of `size`.
+
+    That feature is neither the first nor the last, so an answer cannot find it by position.
+    """
     error = rng.uniform(0.05, 0.3)
     shares = np.insert(rng.uniform(0.2, 0.7, features - 1), 1, 1)
     return shares * error * size**0.5, error

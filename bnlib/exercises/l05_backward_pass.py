@@ -464,7 +464,7 @@ def _backward(
 
 
 def _carried_into_backward(**stage: Callable[..., Triple]) -> Callable[..., Triple]:
-    """A mistake in one stage, as it shows in the whole backward pass."""
+    """The whole backward pass, with one of its stages replaced by a mistaken one."""
 
     @same_as(*stage.values())
     def backward(dy: Array, x: Array, gamma: Array, eps: float = 1e-5) -> Triple:

@@ -214,7 +214,7 @@ def swapped(x: Array, eps: float = 1e-5) -> Pair:
 
 
 def _from_statistics(mistake: Any) -> Any:
-    """A mistake in the mean and the variance, as it shows in γ and β."""
+    """`identity_parameters`, computed from the mean and variance that `mistake` returns."""
 
     @same_as(mistake)
     def parameters(x: Array, eps: float = 1e-5) -> Pair:

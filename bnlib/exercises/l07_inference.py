@@ -202,7 +202,7 @@ def _blend(old: Pair, new: Pair, keep: float, take: float) -> Pair:
 
 
 def _stores(mistake: Callable[..., Any], statistics: Callable[[Array], Pair]) -> Update:
-    """An update that blends rightly, but blends in `statistics(x)`."""
+    """An update with the right moving average, but of the wrong values: `statistics(x)`."""
 
     @same_as(mistake)
     def update(running_mean: Array, running_var: Array, x: Array, momentum: float = 0.1) -> Pair:
@@ -430,7 +430,7 @@ def _line(
 
 
 def _at_inference(mistake: Forward) -> Forward:
-    """A mistake of the training pass, made with stored statistics."""
+    """An inference function that makes the same mistake as this training forward pass."""
 
     @same_as(mistake)
     def inference(x: Array, *layer: Any) -> Array:
@@ -616,7 +616,7 @@ def quiet_layer(rng: Rng) -> Arguments:
 
 
 def _when_folded(mistake: Forward) -> Callable[..., Pair]:
-    """A mistake of the training pass, folded faithfully into the layer before."""
+    """A function that folds correctly, but starts from this mistaken forward pass."""
 
     @same_as(mistake)
     def fold(weights: Array, bias: Array, *layer: Any) -> Pair:

@@ -140,7 +140,7 @@ def _carried(
     to_rows: Callable[[Array], Array] = _rows,
     to_images: Callable[[Array, Array], Array] = _images,
 ) -> Callable[..., Any]:
-    """A mistake made on matrices, as it shows on images. The last case is the float32 one."""
+    """Apply a mistaken function for matrices to images. The last of `cases` must be float32."""
 
     @same_as(mistake)
     @erratic_on(*cases[-1:] if hasattr(mistake, "erratic_on") else ())
@@ -172,7 +172,7 @@ def _runs_of_channels(x: Array) -> Array:
 
 
 def _layout_mistakes(on_matrices: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """The ways to get from images to a matrix and back wrongly, around a right computation."""
+    """Mistakes in reshaping images to a matrix and back, where `on_matrices` itself is right."""
 
     def reshape_without_moving(*arguments: Any) -> Any:
         """You reshape without moving the channel axis first. A reshape keeps the order of the

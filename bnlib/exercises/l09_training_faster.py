@@ -170,7 +170,10 @@ def rate_and_score(
 
 
 def _sweep(rng: Rng, arrivals: list[list[int]], count: int, exact: bool = False) -> Arguments:
-    """Runs that first reach the target at these measurements (`count` is never), and then dip."""
+    """Accuracy curves that first reach the target at the indices in `arrivals`, and then dip.
+
+    Each has `count` measurements, so an arrival of `count` means that it never reaches the target.
+    """
     target, first = rng.integers(70, 90) / 100, rng.permutation(arrivals)[..., None]
     time = np.arange(count)
     above = (time >= first) & (time != first + 1)

@@ -45,7 +45,11 @@ def _as_function(
     saved: Sequence[Tensor] = (),
     attached: Sequence[Tensor] = (),
 ) -> Tensor:
-    """Tie two passes together. `saved` and `attached` are kept on top of the inputs."""
+    """Apply an autograd Function made of `output` and `gradients`.
+
+    To imitate an answer that wastes memory, it can keep more than its inputs: `saved` through
+    `save_for_backward`, and `attached` as an attribute of `ctx`.
+    """
 
     class Tied(torch.autograd.Function):
         @staticmethod
@@ -641,7 +645,7 @@ def welford_update(mean: Tensor, var: Tensor, count: int, x: Tensor) -> Pair:
 
 
 def _stream(values: Any, dtype: torch.dtype = torch.float64) -> Arguments:
-    """The statistics of all rows but the last, and the last."""
+    """Arguments for one update: the statistics of all rows but the last, and that last row."""
     seen = values[:-1]
     mean, var, x = (torch.tensor(v, dtype=dtype) for v in (seen.mean(0), seen.var(0), values[-1]))
     return mean, var, len(seen), x

@@ -155,7 +155,7 @@ def fixed_eps(x: Tensor, axes: Axes, eps: float = 1e-5, center: bool = True) -> 
 
 
 def _only_if(centering: bool, mistake: Answer) -> Answer:
-    """The mistake as an answer makes it that has a branch of its own for each `center`."""
+    """An answer that makes `mistake` only when `center == centering`, and is otherwise right."""
 
     @same_as(mistake)
     def in_one_branch(x: Tensor, axes: Axes, eps: float = 1e-5, center: bool = True) -> Any:
@@ -251,7 +251,7 @@ def one_group(rng: Rng) -> Arguments:
 
 
 def _except(position: int, y: Tensor, x: Tensor, groups: int, eps: float) -> Family:
-    """The right answer with `y` in one position."""
+    """The four right results of `norm_family`, but with `y` in place of the one at `position`."""
     members = list(norm_family(x, groups, eps))
     members[position] = y.reshape(x.shape)
     return members[0], members[1], members[2], members[3]

@@ -775,7 +775,7 @@ def assumes_long_training(
 
 
 def _with_zero_handled(mistake: Answer) -> Answer:
-    """The mistake in an answer that deals with a third blob of zero apart, and rightly."""
+    """An answer that is right when Caffe's third blob is zero, and otherwise makes `mistake`."""
 
     @same_as(mistake)
     def unless_zero(blobs: Arrays, *rest: Any) -> Any:

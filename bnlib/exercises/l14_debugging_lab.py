@@ -56,7 +56,10 @@ def _same_numbers(model: nn.Module, other: nn.Module) -> bool:
 
 
 def _design(model: nn.Module, sizes: list[int]) -> str:
-    """Whether linear layers of these sizes remain, with a batch norm and a ReLU per hidden one."""
+    """Whether a repair kept the architecture: "kept", or else what it changed.
+
+    It must have linear layers of these sizes, and a batch norm and an activation per hidden layer.
+    """
     layers = list(model.modules())
     linear = [each for each in layers if isinstance(each, nn.Linear)]
     if [each.in_features for each in linear] + [each.out_features for each in linear[-1:]] != sizes:
@@ -67,7 +70,8 @@ def _design(model: nn.Module, sizes: list[int]) -> str:
 
 
 def _is_nonlinear(model: nn.Module, inputs: int) -> bool:
-    # Tried and not counted, since one ReLU module may serve every layer, or a function may.
+    # Run the model instead of counting its ReLU modules: one may be shared by all layers, or the
+    # model may call a function.
     x = torch.randn(8, inputs)
     twin = copy.deepcopy(model).eval()
     with torch.no_grad():
@@ -76,7 +80,7 @@ def _is_nonlinear(model: nn.Module, inputs: int) -> bool:
 
 
 def _independence(model: nn.Module, x: Tensor) -> str:
-    """Whether evaluation gives an example the same scores every time, in any company."""
+    """Whether an example's scores in evaluation are repeatable, and independent of its batch."""
     model.eval()
     with torch.no_grad():
         scores = model(x)
@@ -347,7 +351,7 @@ CLASSIFIER = Exercise(
 
 
 def _teach(backbone: nn.Module, head: nn.Module, batches: list[Batch]) -> None:
-    """Descend on the head alone, with both parts in the modes that they are in."""
+    """Train only the head, and leave the modes of both parts as they are."""
     model = nn.Sequential(backbone.requires_grad_(False), head)
     for x, y in batches:
         descend(model, x, y)

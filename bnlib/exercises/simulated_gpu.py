@@ -1,4 +1,4 @@
-"""A device that works through a queue on a clock of its own, so that timers can be tested."""
+"""A simulated GPU with a job queue and its own clock, for testing a learner's timing code."""
 
 import itertools
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What the autograd wrapper and the two backends agree on."""
+"""The interface between `fused.py` and its two backends, `cpu.py` and `gpu.py`."""
 
 from typing import NamedTuple, Protocol
 
@@ -24,7 +24,10 @@ class Settings(NamedTuple):
 
 
 class Backend(Protocol):
-    """A module of kernels. `x` is dense, as NCHW or channels-last, and `dy` is laid out like it."""
+    """A module of kernels for one kind of device.
+
+    `x` is always contiguous in memory, as NCHW or as channels-last, and `dy` has the same layout.
+    """
 
     def covers(self, x: Tensor) -> bool:
         """Whether the kernels can run on `x`, whose type is one of `DTYPES`."""
@@ -41,6 +44,6 @@ class Backend(Protocol):
 
 
 def memory_shape(x: Tensor) -> tuple[int, int, int]:
-    """Dense `x` as it lies in memory: `(N, C, H·W)`, or `(N·H·W, C, 1)` if channels come last."""
+    """The shape of `x` in memory order: `(N, C, H·W)`, or `(N·H·W, C, 1)` for channels-last."""
     n, c, h, w = x.shape
     return (n, c, h * w) if x.is_contiguous() else (n * h * w, c, 1)

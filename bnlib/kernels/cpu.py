@@ -1,4 +1,4 @@
-"""The CPU backend: shows tensors to the Numba kernels as arrays, and shares out the work."""
+"""The CPU backend: passes tensors to the Numba kernels as arrays, and splits the work by thread."""
 
 import itertools
 from typing import Any
@@ -69,7 +69,10 @@ def backward(
 
 
 def warm_up() -> None:
-    """Run both passes once for each type and layout. All other options share their code."""
+    """Compile the kernels by running both passes once for each dtype and layout.
+
+    The other options are run-time arguments, and need no compiling of their own.
+    """
     settings = Settings(eps=1e-5, relu=True, from_batch=True, momentum=0.1)
     ones = torch.ones(2, dtype=torch.float32, device="cpu")
     for dtype, layout in itertools.product(DTYPES, (torch.contiguous_format, torch.channels_last)):
@@ -80,7 +83,7 @@ def warm_up() -> None:
 
 
 def _array(x: Tensor) -> Any:
-    """The memory of dense `x`, not copied: `(N, C, H·W)`, or `(N·H·W, C)` if channels come last."""
+    """A NumPy view of `x` in memory order: `(N, C, H·W)`, or `(N·H·W, C)` for channels-last."""
     rows, channels, pixels = memory_shape(x)
     array = (x if x.dtype == torch.float32 else x.view(_STORED_AS[x.dtype])).numpy(force=True)
     if not x.is_contiguous():

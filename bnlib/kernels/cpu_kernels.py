@@ -60,8 +60,9 @@ step = numba.extending.register_jitable(error_model="numpy", forceinline=True)
 def add_moments(x: Lanes, pivot: Lanes, total: Lanes, squares: Lanes) -> tuple[Lanes, Lanes]:
     """Add to Σd and Σd², where d = x − pivot, and the pivot is the channel's first value.
 
-    The pivot keeps a large mean out of the squares. If it is an outlier, the variance still loses
-    up to log₂ m bits, and float64 has 29 to spare.
+    Subtracting the pivot keeps a large mean out of the squares. If the pivot is an outlier, the
+    variance still loses up to log₂ m bits. That is harmless, since float64 has 29 more than
+    float32.
     """
     d = widen(x) - pivot
     return total + d, multiply_add(d, d, squares)
@@ -84,14 +85,14 @@ def set_scale(table: Array, c: int, gamma: Array, eps: float) -> None:
 
 @step
 def output(x: Lanes, mean: Lanes, scale: Lanes, shift: Lanes, relu: bool) -> Lanes:
-    """y. Folding the mean into the shift would save a subtraction, and lose digits."""
+    """Compute y. Folding the mean into the shift would save a subtraction, but lose accuracy."""
     y = multiply_add(x - mean, scale, shift)
     return where_positive(y, y) if relu else y
 
 
 @step
 def through_relu(dy: Lanes, x: Lanes, mean: Lanes, scale: Lanes, shift: Lanes, relu: bool) -> Lanes:
-    """The gradient before the ReLU. To compute y again is cheaper than to read it."""
+    """The gradient at the ReLU's input. Recomputing y is cheaper than reading it from memory."""
     return where_positive(output(x, mean, scale, shift, False), dy) if relu else dy
 
 
@@ -115,7 +116,7 @@ def set_gradients(
 def input_gradient(
     dy: Lanes, centered: Lanes, scale: Lanes, offset: Lanes, slope: Lanes, from_batch: bool
 ) -> Lanes:
-    """dx. The offset is the path through μ, and the slope the path through σ²."""
+    """Compute dx. `offset` is the gradient's path through μ, and `slope` its path through σ²."""
     return (dy - offset - centered * slope if from_batch else dy) * scale
 
 
@@ -124,7 +125,11 @@ moving_averages = step(torch_bn.moving_averages)
 
 @kernel
 def track(running_mean: Array, running_var: Array, table: Array, m: int, momentum: float) -> None:
-    """Update the running statistics. In tensor operations this would rival a small layer's time."""
+    """Update the running statistics.
+
+    This is a kernel because tensor operations would take about as long as the rest of a small
+    layer.
+    """
     for c in range(len(running_mean)):
         running_mean[c], running_var[c] = moving_averages(
             running_mean[c], running_var[c], table[MEAN, c], table[VAR, c], m, momentum
@@ -138,13 +143,16 @@ def track(running_mean: Array, running_var: Array, table: Array, m: int, momentu
 
 @step
 def channels_per_group(x: Array) -> int:
-    """Small images are taken several channels at a time, to make up a run."""
+    """How many channels to process together, so that about `RUN` values in a row are read."""
     return max(1, RUN // x.shape[2])
 
 
 @step
 def lookahead(x: Array, n: int) -> int:
-    """How far on lies what is needed soon. The hardware cannot guess the jump to the next image."""
+    """How many values ahead to prefetch while reading image `n`.
+
+    Usually that is the same place in the next image, a jump that the processor cannot predict.
+    """
     images, channels, pixels = x.shape
     return channels * pixels if n + 1 < images and pixels <= 4 * RUN else RUN
 
@@ -247,16 +255,19 @@ def backward_nchw(
 
 @step
 def rows_per_block(x: Array) -> int:
-    """Rows go a few at a time, while the sums or constants of 16 channels sit in registers."""
+    """How many rows to process for one set of 16 channels before moving to the next set.
+
+    Meanwhile, the sums or constants of those channels stay in registers.
+    """
     return max(4, RUN // 2 // x.shape[1])
 
 
 @step
 def next_block(x: Array, row: int, c: int, block: int) -> int:
-    """How far on to prefetch from `x[row, c]`, so as to go through the next block in order.
+    """How many values ahead of `x[row, c]` to prefetch, so that the next block is read in order.
 
-    `row` counts from the start of its block. A block is worked on column by column, but memory is
-    much faster when it is asked for one line after another.
+    `row` counts from the start of its block. The kernels work through a block column by column, but
+    memory is much faster when its cache lines are requested one after another.
     """
     channels = x.shape[1]
     return block * channels + (c * block + row * LANES) - (row * channels + c)
@@ -374,7 +385,10 @@ def can_stream(out: Array) -> bool:
 
 @step
 def write(out: Array, index: Any, values: Lanes, streaming: bool, ahead: int) -> None:
-    """A plain store first reads the cache line that it overwrites. Streaming saves that pass."""
+    """Store 16 values. With `streaming`, write straight to memory.
+
+    An ordinary store first reads the cache line that it overwrites, which costs one more pass.
+    """
     if streaming:
         stream(out, index, values)
     else:

@@ -1,4 +1,4 @@
-"""Chooses the kernels for a tensor, and ties their two passes to autograd."""
+"""Chooses the CPU or GPU kernels for a tensor, and connects them to autograd."""
 
 import functools
 import importlib
@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from bnlib.kernels import threads  # noqa: F401 (it has to see a fork that precedes the first call)
+from bnlib.kernels import threads  # noqa: F401 (imported early, so that it notices every fork)
 from bnlib.kernels.contract import DTYPES, MEAN, SHIFT, VAR, Backend, Running, Settings
 from bnlib.reference import torch_bn
 
@@ -16,13 +16,16 @@ _MODULES = {"cpu": "bnlib.kernels.cpu", "cuda": "bnlib.kernels.gpu"}
 
 
 def backend_for(x: Tensor, *per_channel: Tensor | None) -> Backend | None:
-    """The kernels for `x` `(N, C, H, W)` and these parameters and buffers, if any cover them."""
+    """The kernels for `x` `(N, C, H, W)` and these parameters and buffers.
+
+    Returns None if no kernels support them, and the caller must use the reference.
+    """
     # A tracer records tensor operations, and would miss what a kernel does.
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None
     if not _is_plain(x) or x.numel() == 0:
         return None
-    # A kernel takes addresses on trust, so anything unusual goes to the reference and its checks.
+    # Kernels do not check bounds, so leave anything unusual to the reference, which does.
     device, shape = x.device, (x.shape[1],)
     for vector in per_channel:
         if vector is not None and not (
@@ -50,7 +53,7 @@ def normalize(
 
 
 class _Fused(torch.autograd.Function):
-    """Saves `x` but not `y`: the backward pass works out again where the ReLU was open."""
+    """Saves `x` but not `y`. The backward pass recomputes which outputs the ReLU set to zero."""
 
     @staticmethod
     def forward(
@@ -98,7 +101,7 @@ def _dense(x: Tensor, channels_last: bool) -> Tensor:
 
 
 def _is_plain(x: Tensor) -> bool:
-    """Whether `x` is numbers in memory, of a type that the kernels read."""
+    """Whether `x` is an ordinary tensor whose memory the kernels can read directly."""
     return (
         type(x) in (Tensor, torch.nn.Parameter)
         and x.dtype in DTYPES

@@ -1,4 +1,7 @@
-"""The CUDA backend: cuts a tensor into tiles and launches the Triton kernels. It never waits."""
+"""The CUDA backend: divides a tensor into tiles and launches the Triton kernels.
+
+It only queues work, and never waits for the GPU to finish.
+"""
 
 import functools
 import math
@@ -12,11 +15,11 @@ from bnlib.kernels import gpu_kernels as kernels
 from bnlib.kernels.contract import Running, Settings, memory_shape
 
 OLDEST_CARD = (8, 0)  # the lowest compute capability that Triton supports
-MOST_VALUES = 1 << 29  # in a channel: its positions, rounded up to whole parts, are 32-bit
-PROGRAMS = 1024  # several for each multiprocessor of the largest cards
+MOST_VALUES = 1 << 29  # per channel, so that positions within a channel fit in 32 bits
+PROGRAMS = 1024  # how many to launch: several for each multiprocessor of the largest GPUs
 ON_CHIP = 16384  # values that one program can keep in registers
-TILE = 4096  # values that a program takes at a time when it streams
-PARTIALS = 4096  # partial sums of one kind that a program merges: no more than a tile
+TILE = 4096  # values that a program reads at a time when a channel is split into parts
+PARTIALS = 4096  # the most partial sums of one kind that a program merges; they must fit in a tile
 
 
 class Plan(NamedTuple):
@@ -75,8 +78,8 @@ def backward(
 
 
 def on_chip(rows: int, channels: int, pixels: int) -> Plan | None:
-    """One program for each block of whole channels, if they fit in its registers."""
-    # If channels come last, it takes eight to fill the 32 bytes that memory delivers at the least.
+    """The plan in which each program holds whole channels in registers. None if they do not fit."""
+    # The GPU reads at least 32 bytes at a time. In channels-last, that is eight float32 channels.
     block_c = 1 if pixels > 1 else min(_power_of_2(channels), 8)
     block_m = _power_of_2(rows * pixels)
     layout = _layout(rows, channels, pixels)
@@ -90,7 +93,7 @@ def on_chip(rows: int, channels: int, pixels: int) -> Plan | None:
 
 
 def in_parts(rows: int, channels: int, pixels: int) -> Plan:
-    """Each channel split among so many programs that even a few channels fill the card."""
+    """The plan that splits each channel among many programs, to keep the whole GPU busy."""
     block_c = 1 if pixels > 1 else min(_power_of_2(channels), 32)
     block_m = min(TILE // block_c, _power_of_2(rows * pixels))
     blocks, all_tiles = _ceil(channels, block_c), _ceil(rows * pixels, block_m)
@@ -107,18 +110,23 @@ def launch(kernel: Any, plan: Plan, *tensors: Tensor | None, **options: Any) -> 
 def _layout(rows: int, channels: int, pixels: int) -> dict[str, int]:
     align = math.gcd(pixels, 8)
     sizes = {"rows": rows, "channels": channels, "runs": pixels // align, "ALIGN": align}
-    return sizes | {"enable_fp_fusion": False}  # the card is to round as the interpreter does
+    # Without automatic fused multiply-adds, the GPU rounds like the interpreter that the tests use.
+    return sizes | {"enable_fp_fusion": False}
 
 
 @functools.cache
 def _works_on(device: torch.device) -> bool:
-    """Try a kernel once: Triton also needs a C compiler and a driver that suits it."""
+    """Whether the kernels run on this device, found by trying one.
+
+    A recent GPU is not enough: Triton also needs a C compiler and a compatible driver.
+    """
     try:
         if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_CARD:
             raise RuntimeError("its kernels need an NVIDIA card of compute capability 8.0 or more")
         x = torch.ones(2, 1, 2, 2, device=device, dtype=torch.float32)
         forward(x, x, x, None, Settings(eps=1.0, relu=True, from_batch=True, momentum=None))
-    except torch.OutOfMemoryError:  # that may pass, so it must not be remembered
+    # Memory may be free later, so do not cache this as a failure.
+    except torch.OutOfMemoryError:
         raise
     except Exception as error:
         warnings.warn(f"FusedBatchNorm2d runs on the slower reference: {error}", stacklevel=2)
@@ -130,7 +138,7 @@ def _floats(x: Tensor, *shape: int) -> Tensor:
     return x.new_empty(shape, dtype=torch.float32)
 
 
-# Triton has these two as well, but its versions take microseconds to call.
+# Triton has `cdiv` and `next_power_of_2`, but each call of those takes microseconds.
 def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 

@@ -38,7 +38,10 @@ def my_channels(channels, BLOCK_C: tl.constexpr):
 
 @triton.jit
 def in_charge(c, channels):
-    """Whether this program writes the results of channels `c`. That of the first part does."""
+    """Whether this program stores the per-channel results of channels `c`.
+
+    When a channel is split among programs, only the one with the first part does.
+    """
     return c < tl.where(tl.program_id(1) == 0, channels, 0)
 
 
@@ -83,7 +86,7 @@ def read_partials(partials, which, c, channels, PARTS: tl.constexpr):
 
 @triton.jit
 def deviations(x, pivot, mask):
-    """d = x − pivot. With a pivot near the mean, Σd² − (Σd)² / m cancels no digits."""
+    """d = x − pivot. With a pivot near the mean, Σd² − (Σd)² / m loses no accuracy."""
     return tl.where(mask, x - pivot[:, None], 0.0)
 
 
@@ -120,7 +123,7 @@ def finish_forward(
 
 @triton.jit
 def output(x, mean, scale, shift, RELU: tl.constexpr):
-    """y. The explicit `fma` rounds alike in both passes, which must agree on the ReLU."""
+    """Compute y. The explicit `fma` makes both passes round alike, so they agree on the ReLU."""
     y = tl.fma(x - mean[:, None], scale[:, None], shift[:, None])
     if RELU:
         y = tl.where(y <= 0, 0.0, y)  # unlike a maximum, this keeps NaN
@@ -129,7 +132,7 @@ def output(x, mean, scale, shift, RELU: tl.constexpr):
 
 @triton.jit
 def read_gradient(dy, x, offsets, mask, mean, scale, shift, RELU: tl.constexpr):
-    """The gradient before the ReLU, and x − μ. To compute y again is cheaper than to read it."""
+    """The gradient at the ReLU's input, and x − μ. Recomputing y is cheaper than reading it."""
     g, values = read(dy, offsets, mask), read(x, offsets, mask)
     if RELU:
         g = tl.where(output(values, mean, scale, shift, False) <= 0, 0.0, g)
@@ -148,7 +151,7 @@ def finish_backward(total, products, table, dgamma, dbeta, c, channels, m, eps):
 
 @triton.jit
 def input_gradient(g, centered, scale, offset, slope, FROM_BATCH: tl.constexpr):
-    """dx. The offset is the path through μ, and the slope the path through σ²."""
+    """Compute dx. `offset` is the gradient's path through μ, and `slope` its path through σ²."""
     if FROM_BATCH:
         g = g - offset[:, None] - centered * slope[:, None]
     return g * scale[:, None]
@@ -245,7 +248,7 @@ def forward_write(
     ALIGN: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_M: tl.constexpr, PARTS: tl.constexpr,
     RELU: tl.constexpr, TRACK: tl.constexpr, FROM_BATCH: tl.constexpr,
 ):
-    """One part of y. With the running statistics, this is the whole forward pass."""
+    """Write one part of y. In evaluation mode, this is the whole forward pass."""
     pixels = runs * ALIGN
     m = rows * pixels
     c, exists = my_channels(channels, BLOCK_C)

@@ -1,12 +1,12 @@
-"""Vectors for Numba: 16 numbers that one instruction adds or multiplies at once.
+"""A vector type for Numba: 16 numbers, called lanes, that are added or multiplied at once.
 
-A compiler vectorizes a long loop well, but finishes it one value at a time, and a row of a 7×7
-image is mostly finish. With these few operations a kernel handles 16 values at every step, and
-`load` and `store` mask the lanes past the end of a row, as in Triton. LLVM maps a vector onto
-whatever registers the processor has.
+A compiler vectorizes a long loop well, but handles the leftover values at its end one at a time. In
+a row as short as that of a 7×7 image, those take most of the time. With the operations here, a
+kernel handles 16 values at every step, and `load` and `store` ignore the lanes past the end of a
+row, as in Triton. LLVM maps a vector onto whatever registers the processor has.
 
-The kernels can be read without this file's insides: the docstrings say all that they rely on.
-Nothing here checks bounds, except along the last axis.
+To read the kernels, you need only the docstrings in this file. Nothing here checks bounds, except
+along the last axis.
 """
 
 import functools
@@ -33,7 +33,10 @@ intrinsic: Any = extending.intrinsic
 
 @functools.cache
 def converts_float16() -> bool:
-    """Whether the processor can. Otherwise LLVM calls a library that Numba does not link."""
+    """Whether the processor has instructions to convert between float16 and float32.
+
+    Without them, LLVM calls a library function that Numba does not link.
+    """
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or "+f16c" in features
 
@@ -57,7 +60,10 @@ class _InRegisters(models.PrimitiveModel):
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, fill: Any) -> Any:
-    """16 values from `array[index]` on, with `fill` past the end of the row. Halves are widened."""
+    """Read 16 values from `array[index]` on. Lanes past the end of the row get `fill`.
+
+    16-bit floats are converted to float32.
+    """
     result = _DOUBLE if array.dtype == types.float64 else _SINGLE
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -147,7 +153,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def where_positive(_: Any, test: Any, values: Any) -> Any:
-    """`values`, with 0 in the lanes where `test <= 0`. A NaN lets its lane through."""
+    """`values`, with 0 in the lanes where `test <= 0`. Where `test` is NaN, the value is kept."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero = args[0].type(None)

@@ -1,9 +1,8 @@
-"""Runs a kernel on several cores.
+"""Runs a kernel on several cores, using PyTorch's own OpenMP threads.
 
-After an operation, PyTorch's OpenMP threads spin for a while in wait for the next, and a second
-pool would have to fight them for the cores. So the work goes to those very threads. Numba's own
-pool is never started: depending on how it was built, it aborts after a fork or when two Python
-threads call it at once.
+After each operation, those threads busy-wait for the next one. A second thread pool would compete
+with them for the cores. Numba's pool is never started for another reason too: some builds of it
+abort after a fork, or when two Python threads call it at once.
 """
 
 import ctypes
@@ -34,11 +33,12 @@ def share(kernel: Callable[..., Any], count: int, values: int, *args: Any) -> li
     tickets = itertools.count()
 
     def work(_: object) -> None:
-        # Parts are taken, not dealt, because OpenMP may grant fewer threads than were asked for.
+        # Each thread takes the next free part, since OpenMP may start fewer than we asked for.
         try:
             while (part := next(tickets)) < parts:
                 results[part] = kernel(count * part // parts, count * (part + 1) // parts, *args)
-        except BaseException as error:  # it cannot travel up through C
+        # An exception cannot pass through OpenMP's C code, so keep it and raise it afterwards.
+        except BaseException as error:
             errors.append(error)
 
     if _openmp is not None:

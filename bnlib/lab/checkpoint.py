@@ -1,4 +1,4 @@
-"""A trained network to take apart, with inputs for it: ResNet-18, or a stand-in when offline."""
+"""A trained network for lesson 13, with inputs: ResNet-18, or a small substitute when offline."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,7 +14,7 @@ _IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def load(digits: Digits, seed: int = 0) -> tuple[nn.Sequential, Tensor]:
-    """A model in evaluation mode and a batch that suits it, on `DEVICE`. Says which model."""
+    """A model in evaluation mode and a batch for it, on `DEVICE`. Prints which model it is."""
     model = resnet.pretrained()
     if model is not None:
         print(f"Using {resnet.CHECKPOINT}, with two crops of a photograph as its input.")

@@ -1,4 +1,7 @@
-"""One job, BN and ReLU forward and backward, for many implementations to do on any device."""
+"""Comparing implementations of BN and ReLU, forward and backward, for speed and accuracy.
+
+A `Problem` holds the inputs. A `Job` is a function that runs one implementation on them.
+"""
 
 import functools
 import warnings
@@ -30,7 +33,11 @@ class Problem(NamedTuple):
 
 
 def random_problem(shape: tuple[int, int, int, int], seed: int) -> Problem:
-    """Random float32 inputs. `dy` is 0 at the ReLU's kink, where rounding decides the slope."""
+    """Random float32 inputs.
+
+    `dy` is 0 where the ReLU's input is almost 0. There, rounding decides whether the slope is 0 or
+    1, so two correct implementations could disagree.
+    """
     rng = np.random.default_rng(seed)
     x, dy = rng.standard_normal((2, *shape), dtype=np.float32)
     gamma, beta = rng.standard_normal((2, shape[1]), dtype=np.float32)
@@ -40,7 +47,7 @@ def random_problem(shape: tuple[int, int, int, int], seed: int) -> Problem:
 
 
 def in_numpy(problem: Problem) -> Job:
-    """The job, done by the NumPy reference."""
+    """A job that solves the problem with the NumPy reference."""
     x, dy, gamma, beta = problem
 
     def job() -> Sequence[Array]:
@@ -51,7 +58,7 @@ def in_numpy(problem: Problem) -> Job:
 
 
 def in_torch(layer: nn.Module, problem: Problem, device: str, copies: bool = False) -> Job:
-    """The job, done on `device` by a layer whose parameters are γ and β.
+    """A job that solves the problem on `device`, with a layer whose parameters are γ and β.
 
     With `copies`, each call sends `x` and `dy` from the CPU, and fetches the results.
     """
@@ -117,7 +124,10 @@ def _first_line(message: object) -> str:
 
 
 def errors(job: Job, problem: Problem) -> dict[str, float]:
-    """Each result's largest gap to NumPy in float64, as a share of its largest value."""
+    """The largest error of each result, as a fraction of its largest value.
+
+    The exact results are taken from the NumPy reference in float64.
+    """
     results = [torch.as_tensor(each).numpy(force=True) for each in job()]
     gaps, sizes = [], []
     for c in range(len(problem.gamma)):  # one channel at a time, to spare the memory
@@ -154,7 +164,7 @@ def describe(device: str) -> str:
 
 
 def break_even(sizes: Sequence[int], times: Mapping[str, Sequence[float]]) -> str:
-    """For each curve of a GPU, the size from which it stays below that of `"cpu"`."""
+    """Text that says, for each GPU entry of `times`, from which size on it beats `"cpu"`."""
     lines = []
     for name in (name for name in times if not name.startswith("cpu")):
         ahead = np.less(times[name], times["cpu"])

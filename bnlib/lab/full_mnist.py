@@ -19,7 +19,7 @@ CHECKSUMS = {
 
 
 def digits() -> Digits:
-    """60,000 training digits, and the other 10,000 dealt out in turn to validation and test."""
+    """60,000 training digits. The other 10,000 go alternately to validation and to test."""
     images, labels, other_images, other_labels = (_read_idx(_fetch(name)) for name in CHECKSUMS)
     held_out = (Split.from_bytes(other_images[k::2], other_labels[k::2]) for k in range(2))
     return Digits(Split.from_bytes(images, labels), *held_out)

@@ -15,7 +15,7 @@ def best_weights(x: Array, y: Array) -> Array:
 
 
 def excess_loss(x: Array, y: Array, weights: Array) -> Array:
-    """How far the loss of `weights` `(..., D)` is above the lowest, as a share of that at zero."""
+    """The loss of `weights` `(..., D)` above the minimum, scaled to be 1 for weights of zero."""
     best = best_weights(x, y)
     # The loss is quadratic about its lowest point. Subtracting two losses would lose digits.
     way, gram = weights - best, x.T @ x

@@ -22,7 +22,7 @@ class Classifier(NamedTuple):
 
 
 def train(split: Split, batches: Iterable[Array], lr: float) -> Classifier:
-    """From zero weights, one step down the cross-entropy for each batch of row numbers."""
+    """Train from zero weights, with one step of gradient descent for each batch of row numbers."""
     w, b = np.zeros((split.x.shape[1], 10), np.float32), np.zeros(10, np.float32)
     for rows in batches:
         x = split.x[rows]

@@ -17,10 +17,11 @@ def mlp(
     std: float | None = None,
     seed: int = 0,
 ) -> nn.Sequential:
-    """`depth` times (linear, `norm(width)`, activation), then a linear layer to ten classes.
+    """A network with `depth` hidden layers, each linear, `norm(width)` and an activation.
 
-    Weights are normal with standard deviation `std`: by default He's for ReLU, and otherwise 0.1.
-    The same seed gives the same weights with and without a norm.
+    A last linear layer gives the ten class scores. Weights are normal with standard deviation
+    `std`: by default He's for ReLU, and otherwise 0.1. The same seed gives the same weights with
+    and without a norm.
     """
     layers: list[nn.Module] = []
     for inputs in [784] + [width] * (depth - 1):
@@ -37,7 +38,7 @@ def cnn(
     std: float | None = None,
     seed: int = 0,
 ) -> nn.Sequential:
-    """Twice (3×3 convolution of stride 2, `norm(channels)`, ReLU), then a linear layer."""
+    """Two blocks of 3×3 convolution (stride 2), `norm(channels)` and ReLU, then a linear layer."""
     layers: list[nn.Module] = [nn.Unflatten(1, (1, 28, 28))]
     for inputs, outputs in zip((1, channels[0]), channels, strict=True):
         layers.append(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=norm is None))

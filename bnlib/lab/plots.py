@@ -82,7 +82,7 @@ def histograms(
     ax: Axes | None = None,
     **settings: Any,
 ) -> None:
-    """Overlaid histograms on the same bins, each as shares of its own values."""
+    """Overlaid histograms on the same bins. The bars of each add up to 100%."""
     ax = ax or plt.subplots()[1]
     flat = {label: np.ravel(values) for label, values in samples.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(flat.values())), bins)

@@ -25,7 +25,7 @@ class Recipe:
     half_life: float
     """The number of steps in which the learning rate halves."""
     reshuffle: bool
-    """Without it, every epoch has the same batches."""
+    """Whether to shuffle before each epoch. If not, every epoch has the same batches."""
     distortion: float
     """How far the contrast and brightness of a training image vary."""
 

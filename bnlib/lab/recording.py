@@ -52,7 +52,7 @@ def gradient_norms(
 
 @contextmanager
 def _stand_in(model: nn.Module, x: Array) -> Iterator[tuple[nn.Module, Tensor]]:
-    """A copy of the model, and `x` on its device. Random numbers drawn meanwhile are put back."""
+    """A copy of the model, and `x` on its device. The random state is restored afterwards."""
     like = next(model.parameters(), torch.empty(0))
     with torch.random.fork_rng(devices=[like.device] if like.is_cuda else []):
         yield copy.deepcopy(model), torch.tensor(x, dtype=like.dtype, device=like.device)

@@ -41,7 +41,8 @@ def explore(draw: Callable[..., object], **choices: tuple[Sequence[float], float
     for slider in sliders.values():
         slider.observe(redraw, names="value")
     box = ipywidgets.VBox([*sliders.values(), picture])
-    # One output in two forms: a live front end picks the widget, and any other the picture.
+    # The output holds both a widget and a picture. A running notebook shows the widget, and a
+    # static viewer shows the picture.
     view = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
     bundle = {
         "application/vnd.jupyter.widget-view+json": view,

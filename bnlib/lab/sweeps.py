@@ -43,7 +43,10 @@ def learning_curves(
 def tuned(
     build: Build, digits: Digits, rates: Sequence[float], seeds: Sequence[int], *, steps: int
 ) -> tuple[float, list[nn.Module]]:
-    """The rate with the lowest validation loss on the first seed, and a model per seed at it."""
+    """The best learning rate, and one model per seed trained at that rate.
+
+    The best rate is the one with the lowest validation loss on the first seed.
+    """
 
     def trained(lr: float, seed: int) -> nn.Module:
         model = build(seed=seed)

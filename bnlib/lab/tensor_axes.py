@@ -15,10 +15,10 @@ _LETTERS = "NCHW"
 
 
 def pools(averaged: Collection[int | str], groups: int = 1, shape: Shape = SHAPE) -> NDArray:
-    """Number the entries from 0, so that those which share a mean share a number.
+    """Give each entry of the tensor a number from 0, the same for entries averaged together.
 
     `averaged` names axes by position or by letter: `(0, 2, 3)` or `"NHW"`. If it includes the
-    channels, `groups` splits them into that many runs of neighbours, each averaged on its own.
+    channels, `groups` splits them into that many groups of neighbours, each averaged on its own.
     """
     if not set(averaged) <= {*_LETTERS, *range(4)}:
         raise ValueError(f"axes are 0 to 3 or letters of {_LETTERS}, not {averaged!r}")

@@ -17,11 +17,11 @@ def seconds(work: Callable[[], object], repeats: int = 7, warm_up: int = 2) -> f
 def compare(
     rivals: Mapping[Name, Callable[[], object]], repeats: int = 7, warm_up: int = 2, calls: int = 1
 ) -> dict[Name, float]:
-    """The median time in seconds of one call of each rival.
+    """The median time in seconds of one call of each function in `rivals`.
 
-    They take turns, so that a busy moment on the machine hits all of them. The first `warm_up`
-    turns, which compile and fill caches, are not counted. A turn is `calls` calls in a row: on a
-    GPU, several let the launch of one overlap the work of the last, as they do in a network.
+    They take turns, so that a busy moment on the machine slows all of them. The first `warm_up`
+    turns, which compile and fill caches, are not counted. A turn is `calls` calls in a row. On a
+    GPU, that lets Python launch one call while the previous one runs, as happens in a network.
     """
     if repeats < 1 or calls < 1 or warm_up < 0:
         raise ValueError("repeats and calls must be at least 1, and warm_up at least 0.")
@@ -38,7 +38,7 @@ def compare(
 
 
 def synchronize() -> None:
-    """Wait for the current CUDA device: a call to it returns as soon as the work is queued."""
+    """Wait until the GPU has finished its queued work. A CUDA call returns before it is done."""
     torch = sys.modules.get("torch")  # if nobody has imported torch, nothing is queued
     if torch is not None and torch.cuda.is_initialized():
         torch.cuda.synchronize()

@@ -11,7 +11,7 @@ from bnlib.lab import plots
 def bars(
     seconds: Mapping[str, float], *, xlabel: str, title: str = "", pale: Collection[str] = ()
 ) -> None:
-    """One bar for each time, from top to bottom, in milliseconds. `pale` names estimates."""
+    """One bar for each time, in milliseconds. Those named in `pale` are estimates, drawn grey."""
     ax = plt.subplots(figsize=(7, 0.9 + 0.33 * len(seconds)))[1]
     colours = ["0.75" if name in pale else plots.BLUE for name in seconds]
     drawn = ax.barh(list(seconds), [1e3 * each for each in seconds.values()], color=colours)
@@ -22,7 +22,7 @@ def bars(
 
 
 def timeline(gpu: SimulatedGPU, readings: Mapping[str, float]) -> None:
-    """What Python and the device did when, with a line at each reading of the clock."""
+    """Draw when Python and the GPU were busy, with a vertical line at each reading of the clock."""
     ax = plt.subplots(figsize=(9, 2.3))[1]
     lanes = [
         (1, gpu.launches, plots.ORANGE, "queues a job"),

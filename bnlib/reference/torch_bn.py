@@ -17,7 +17,8 @@ def batch_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
     x, axes = _widened(x), _other_axes(x)
     mean = x.mean(axes)
     centered = x - _spread(mean, x)  # subtract first: at a large mean, E[x²] − E[x]² is noise
-    # A float32 total of large values is rounded. What is left after centering takes that back.
+    # In float32, the mean of large values has a rounding error. The mean of the centered values is
+    # that error, so adding it corrects the mean.
     return mean + centered.mean(axes), centered.square().mean(axes)
 
 
@@ -75,7 +76,7 @@ def gradients(
     eps: float = 1e-5,
     from_batch: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`dx`, `dgamma` and `dbeta` when the statistics are at hand.
+    """`dx`, `dgamma` and `dbeta`, given the mean and variance that the forward pass used.
 
     dx = γ / √(σ² + ε) · (dy − dβ / m − x̂ · dγ / m)
 
