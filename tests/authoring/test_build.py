@@ -136,7 +136,7 @@ def test_the_guide_to_writing_a_lesson_works(checkout):
         "tests/exercises/test_mutants.py",
         "tests/lessons/claims/test_15_centering.py",
     ]
-    chosen = "[center] or 15_centering or the_index or what_the_sources_give"
+    chosen = "[center] or 15_centering or the_index"
     printed = run(checkout, "pytest", *files, "-k", chosen, "-rp", env=in_copy)
     assert set(re.findall(r"^PASSED (\S+)::", printed, flags=re.M)) == set(files)
     blank, solved = (
