@@ -6,6 +6,7 @@ dependencies:
   - pytorch-cpu=2.13
   # The rest of what pyproject.toml requires. From here, they share torch's own libraries.
   - huggingface_hub
+  - ipython
   - ipywidgets
   - jupyterlab
   - matplotlib-base
@@ -13,5 +14,7 @@ dependencies:
   - numpy
   - pip
   - pooch
+  - psutil
+  - ruff
   - safetensors
   - tqdm

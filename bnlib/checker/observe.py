@@ -23,7 +23,7 @@ class _Flaw(Exception):
     """The result has a form that cannot be compared."""
 
 
-class _Excerpt(io.StringIO):
+class Excerpt(io.StringIO):
     """A stream that keeps only its beginning, however much is printed."""
 
     def write(self, text: str) -> int:
@@ -80,6 +80,7 @@ def attempt(
         except _Flaw as flaw:
             trial.flaw = str(flaw)
         except (Exception, SystemExit) as error:
+            trial.exception = error
             trial.error, trial.traceback = type(error).__name__, learners_traceback(error)
     changed = (name for name, (value, was) in guarded.items() if _fingerprint(value) != was)
     trial.changed = next(changed, "")
@@ -91,7 +92,7 @@ def attempt(
 @contextmanager
 def muted() -> Iterator[io.StringIO]:
     """Collect prints and warnings, since nbgrader gives no marks to a cell that uses stderr."""
-    text = _Excerpt()
+    text = Excerpt()
     with warnings.catch_warnings(), redirect_stdout(text), redirect_stderr(text):
         warnings.simplefilter("default")
         warnings.showwarning = lambda message, kind, *_, **__: print(f"{kind.__name__}: {message}")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Value = NDArray[Any] | str
+_TEXTS = ("flaw", "error", "traceback", "changed", "printed", "borrowed")
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Trial:
     printed: str = ""
     borrowed: str = ""
     """The off-limits function that was called."""
+    exception: BaseException | None = field(default=None, compare=False, repr=False)
+    """The error itself. It stays in the process that observed it."""
 
 
 @dataclass
@@ -44,7 +47,7 @@ def to_plain(observation: Observation) -> dict[str, Any]:
             name: value if isinstance(value, str) else [value.shape, value.ravel().tolist()]
             for name, value in trial.outputs.items()
         }
-        return vars(trial) | {"outputs": outputs}
+        return {key: getattr(trial, key) for key in _TEXTS} | {"outputs": outputs}
 
     return {
         "trials": [plain(trial) for trial in observation.trials],
@@ -61,8 +64,8 @@ def from_plain(data: Any, cases: int) -> Observation:
             name: value if isinstance(value, str) else np.array(value[1], float).reshape(value[0])
             for name, value in fields["outputs"].items()
         }
-        texts = {key: str(fields[key])[:5000] for key in fields if key != "outputs"}
-        return Trial(outputs, **texts)
+        texts = {key: str(fields[key])[:5000] for key in _TEXTS}
+        return Trial(outputs, exception=None, **texts)
 
     try:
         observation = Observation(

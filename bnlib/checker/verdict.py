@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any, Literal
 
-Outcome = Literal["passed", "not attempted", "mistake", "wrong"]
+Outcome = Literal["passed", "not attempted", "mistake", "wrong", "unmarked"]
+"""Only a grader gives the last: its own trouble kept it from judging the answer."""
 
 _LOOKS: dict[Outcome, tuple[str, str]] = {
     "passed": ("✔", "0,158,115"),
     "not attempted": ("○", "128,128,128"),
+    "unmarked": ("○", "128,128,128"),
     "mistake": ("✘", "230,159,0"),
     "wrong": ("✘", "213,94,0"),
 }
@@ -33,7 +35,7 @@ class Verdict:
     """Paragraphs, with code in backticks, and listings."""
     mistake: str | None = None
     arguments: tuple[Any, ...] | None = field(default=None, compare=False)
-    """The arguments of the case that failed, to try the answer on."""
+    """The arguments of the failing case that the message describes, to try the answer on."""
 
     @property
     def passed(self) -> bool:

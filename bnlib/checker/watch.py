@@ -10,7 +10,7 @@ from typing import Any
 
 from bnlib.checker.exercise import Exercise
 
-_LIBRARIES = {"bnlib", "numpy", "torch", *sys.stdlib_module_names}
+_LIBRARIES = {"bnlib", "IPython", "numpy", "torch", *sys.stdlib_module_names}
 
 
 def is_learners(frame: FrameType) -> bool:

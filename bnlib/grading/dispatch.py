@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from bnlib.errors import UserError
 from bnlib.grading.intake.submissions import Submission
 from bnlib.grading.pools import Pool
-from bnlib.marking.job import Outcome, Settings, mark_notebook
+from bnlib.marking.job import Outcome, Settings
 
 _SECONDS_BETWEEN_BATCHES = 0.5
+_QUEUED = 64
+"""This many notebooks are read ahead, which keeps us busy while the workers import torch."""
 Batch = list[tuple[Submission, Outcome]]
 
 
@@ -33,10 +35,10 @@ def marked(submissions: Iterable[Submission], settings: Settings, pool: Pool) ->
             if submission.problem:
                 finished.append((submission, Outcome(problem=submission.problem)))
                 continue
-            job = (submission.template, submission.work, settings)
-            running[pool.executor.submit(mark_notebook, *job)] = submission
-            yield from settle(until=4 * pool.width)
+            running[pool.submit(submission.template, submission.work, settings)] = submission
+            yield from settle(until=max(4 * pool.width, _QUEUED))
         yield from settle(until=0)
-    except BrokenExecutor as error:
-        raise UserError("A worker was killed. Run the command again to go on.") from error
+    except UserError:
+        yield finished  # what was marked before the workers were lost is kept
+        raise
     yield finished

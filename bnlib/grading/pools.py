@@ -1,67 +1,98 @@
-"""Where submissions are graded: on this machine's cores, or on a Dask cluster."""
+"""Where submissions are marked: on this machine's cores, or on a Dask cluster."""
 
-import multiprocessing
 import os
-import signal
+import pickle
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
+from typing import TYPE_CHECKING
 
 from bnlib.errors import UserError
+from bnlib.marking.process.launcher import Launcher, Process
+from bnlib.marking.process.startup import Order
+
+if TYPE_CHECKING:  # the workers start before this process has imported anything slow
+    from bnlib.marking.answers import Work
+    from bnlib.marking.job import Outcome, Settings
+    from bnlib.marking.template import Template
+
+_JOB, _CHILD = "bnlib.marking.job", "bnlib.marking.process.child"
+_TRIES = 3
+"""How many workers may be killed while they hold one submission."""
 
 
 @dataclass(frozen=True)
 class Pool:
-    executor: Executor
+    submit: Callable[["Template", "Work", "Settings"], "Future[Outcome]"]
     width: int
     """How many submissions it marks at once."""
 
 
 @contextmanager
-def pool(scheduler: str | None, jobs: int | None) -> Iterator[Pool]:
-    """The workers of the cluster at `scheduler`, or else `jobs` local ones."""
+def pool(scheduler: str | None, jobs: int | None, preload: Sequence[str] = ()) -> Iterator[Pool]:
+    """The workers of the cluster at `scheduler`, or else `jobs` local ones that know `preload`."""
     if scheduler:
-        from distributed import Client
+        from bnlib.grading.cluster import cluster
 
-        try:
-            client = Client(scheduler, timeout=10)
-        except (OSError, ValueError) as error:
-            raise UserError(f"No Dask scheduler answers at {scheduler}: {error}") from error
-        with client:
-            if not client.nthreads():
-                print("The cluster has no workers yet. Waiting for one.", flush=True)
-                client.wait_for_workers(1)
-            yield Pool(client.get_executor(pure=False), sum(client.nthreads().values()))
+        with cluster(scheduler) as (submit, width):
+            yield Pool(submit, width)
         return
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    count = jobs or min(len(cores) if cores else os.cpu_count() or 1, 61)  # Windows's own limit
-    executor = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+    width = jobs or (len(cores) if cores else os.cpu_count() or 1)
+    workers, threads = _LocalWorkers(preload), ThreadPoolExecutor(width)
     try:
-        for _ in range(count):  # start them now, while this process is busy importing nbgrader
-            executor.submit(_load_libraries)
-        yield Pool(executor, count)
+        yield Pool(lambda *job: threads.submit(workers.mark, *job), width)
     finally:
-        executor.shutdown(wait=False, cancel_futures=True)
-        for worker in multiprocessing.active_children():
+        threads.shutdown(wait=False, cancel_futures=True)
+        workers.close()
+
+
+class _LocalWorkers:
+    """A worker process for each thread that calls `mark`.
+
+    They are forked from one zygote, so a library such as torch is imported only once.
+    """
+
+    def __init__(self, preload: Sequence[str]) -> None:
+        self._launcher = Launcher([*preload, _JOB, _CHILD])
+        self._workers: dict[int, tuple[Process, set[str]]] = {}
+        self._closed = False
+
+    def mark(self, template: "Template", work: "Work", settings: "Settings") -> "Outcome":
+        from bnlib.marking.job import Outcome
+        from bnlib.marking.preloading import modules_of
+
+        for _ in range(_TRIES):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                worker = self._worker({_CHILD, *modules_of(template)})
+                pickle.dump((template, work, settings), worker.requests)
+                worker.requests.flush()
+                outcome: Outcome | UserError = pickle.load(worker.replies)
+                if isinstance(outcome, UserError):
+                    raise outcome
+                return outcome
+            self._retire()
+        return Outcome.lost(template, "its worker was ended from outside, or did not start")
+
+    def close(self) -> None:
+        self._closed = True
+        for worker, _ in list(self._workers.values()):
             worker.kill()
+        self._launcher.close()
 
+    def _worker(self, modules: set[str]) -> Process:
+        """This thread's worker. One that lacks some modules is replaced by a fork that has them."""
+        worker, known = self._workers.get(threading.get_ident(), (None, set()))
+        if worker is None or not modules <= known:
+            self._retire()
+            if self._closed:
+                raise UserError("Grading has ended.")
+            worker = self._launcher.start(Order(_JOB, sorted(modules | known)))
+            self._workers[threading.get_ident()] = worker, modules | known
+        return worker
 
-def _load_libraries() -> None:
-    import_module("bnlib.marking.job")
-
-
-def _start_worker() -> None:
-    """Keep to one core, leave Ctrl-C to the grader, and end with it however it ends."""
-    os.environ["OMP_NUM_THREADS"] = "1"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def follow_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
+    def _retire(self) -> None:
+        if entry := self._workers.pop(threading.get_ident(), None):
+            entry[0].stop()

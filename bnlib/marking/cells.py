@@ -9,6 +9,7 @@ DEMO = "demo"
 """The tag of experiment cells. No answer or test depends on one."""
 
 _CHECK = re.compile(r"""^(?:bnlib\.)?check\(\s*["'](\w+)["'],\s*\1,?\s*\)""", re.MULTILINE)
+_HIDDEN = re.compile(r"^.*BEGIN HIDDEN TESTS(?s:.*?)END HIDDEN TESTS.*$", re.MULTILINE)
 _PICTURES = ("image/png", "image/jpeg")
 
 
@@ -21,6 +22,7 @@ class Cell:
     id: str = ""
     nbgrader: dict[str, Any] = field(default_factory=dict)
     attachments: dict[str, Any] = field(default_factory=dict)
+    is_experiment: bool = False
 
     @property
     def grade_id(self) -> str:
@@ -42,6 +44,21 @@ def split_checks(source: str) -> tuple[list[str], str]:
     """The exercises that a cell checks, and its other code."""
     names = _CHECK.findall(source) if "check(" in source else []
     return names, _CHECK.sub("", source) if names else source
+
+
+def quiet_checks(source: str) -> str:
+    """The cell with each `check` replaced by a call that tries the answer and shows nothing."""
+    return _CHECK.sub(r'__import__("bnlib").judge("\1", \1)', source)
+
+
+def has_code(source: str) -> bool:
+    """Whether a cell holds anything but comments."""
+    return any(line.strip()[:1] not in ("", "#") for line in source.splitlines())
+
+
+def without_hidden_tests(source: str) -> str:
+    """A test cell as the student gets it."""
+    return _HIDDEN.sub("", source)
 
 
 def defined_names(source: str) -> set[str]:

@@ -1,13 +1,18 @@
-"""Marking one notebook as a job, which runs in a local process or on a cluster's worker."""
+"""Marking one notebook as a job, which runs in a local worker or on a cluster's."""
 
+import pickle
 import threading
 from dataclasses import dataclass, field
+from typing import IO
 
 from bnlib.errors import UserError
+from bnlib.marking import trouble
 from bnlib.marking.answers import Work
 from bnlib.marking.marks import Mark, mark
-from bnlib.marking.process.runner import SECONDS, Launcher, Runner, RunnerError, unconfined
-from bnlib.marking.process.sandbox import Sandbox
+from bnlib.marking.process.launcher import Launcher
+from bnlib.marking.process.messages import Obstacle
+from bnlib.marking.process.session import OverLimit
+from bnlib.marking.process.startup import Guard
 from bnlib.marking.template import Template
 from bnlib.marking.version import marking_version
 
@@ -26,7 +31,7 @@ class Settings:
     @property
     def rules(self) -> tuple[object, ...]:
         """The settings on which a mark depends."""
-        return self.seed, self.seconds or SECONDS, self.version
+        return self.seed, self.seconds, self.version
 
 
 @dataclass(frozen=True)
@@ -36,24 +41,37 @@ class Outcome:
     marks: dict[str, Mark] = field(default_factory=dict)
     problem: str = ""
 
+    @classmethod
+    def lost(cls, template: Template, cause: str) -> "Outcome":
+        """The outcome of a job that the machine could not finish: nothing is marked yet."""
+        unmarked = Mark(None, [], trouble.describe(Obstacle("machine", cause)))
+        return cls({test.grade_id: unmarked for test in template.tests})
+
 
 def mark_notebook(template: Template, work: Work, settings: Settings) -> Outcome:
     """Run and judge one notebook."""
     if settings.version != marking_version():
         raise UserError("A worker has another version of the course. Install the same one on all.")
-    runner = Runner(_launcher(settings), settings.seed, settings.seconds or SECONDS)
+    if not hasattr(_per_thread, "launcher"):
+        _per_thread.launcher = Launcher()
+    guard: Guard = "none" if settings.private is None else "confinement"
+    options = (settings.seed, guard, settings.private or (), settings.seconds)
     try:
-        return Outcome(mark(template, work, runner))
+        return Outcome(mark(template, work, _per_thread.launcher, *options))
+    except UserError:
+        raise
     except Exception as error:  # no one notebook may stop the rest of the class
-        cause = error if isinstance(error, RunnerError) else type(error).__name__
+        cause = error if isinstance(error, OverLimit) else type(error).__name__
         return Outcome(problem=f"The notebook could not be graded: {cause}.")
 
 
-def _launcher(settings: Settings) -> Launcher:
-    if settings.private is None:
-        return unconfined
-    private, sandbox = getattr(_per_thread, "sandbox", (None, None))
-    if not (sandbox and sandbox.alive and private == settings.private):
-        sandbox = Sandbox(settings.private)
-        _per_thread.sandbox = settings.private, sandbox
-    return sandbox
+def serve(jobs: IO[bytes], outcomes: IO[bytes]) -> None:
+    """Be a local worker. No student's code runs in this process, so it may trust its pickles."""
+    _per_thread.launcher = Launcher.of_new_worker([jobs, outcomes])
+    while jobs.peek(1):  # type: ignore[attr-defined]
+        try:
+            outcome: Outcome | UserError = mark_notebook(*pickle.load(jobs))
+        except UserError as error:
+            outcome = error
+        pickle.dump(outcome, outcomes)
+        outcomes.flush()

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from bnlib.marking.cells import Cell
+from bnlib.marking.cells import DEMO, Cell
 
 MAX_NOTEBOOK_BYTES = 100 * 2**20
 MAX_CELLS = 5_000
@@ -75,6 +75,7 @@ def _cell(raw: dict[str, Any]) -> Cell:
         id=str(raw.get("id") or metadata.get("id") or ""),  # Colab keeps ids in the metadata
         nbgrader=_mapping(metadata.get("nbgrader")),
         attachments=_mapping(raw.get("attachments")),
+        is_experiment=isinstance(tags := metadata.get("tags"), list) and DEMO in tags,
     )
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bnlib.marking.cells import Cell, split_checks
@@ -16,12 +17,19 @@ class Template:
 
     lesson: str
     cells: list[Cell]
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """The data files that are handed out with it, by their paths beside the notebook."""
+    patience: float = 300.0
+    """How many seconds stock nbgrader would give a cell."""
 
     @cached_property
     def digest(self) -> str:
         """Changes when anything does that a mark depends on."""
+        code = [(cell.source, cell.is_experiment) for cell in self.cells if cell.kind == "code"]
         graded = [cell.nbgrader for cell in self.cells if cell.nbgrader]
-        return hashlib.sha256(repr(graded).encode(errors="replace")).hexdigest()
+        data = {name: hashlib.sha256(content).digest() for name, content in self.files.items()}
+        facts = repr((code, graded, data, self.patience))
+        return hashlib.sha256(facts.encode(errors="replace")).hexdigest()
 
     @cached_property
     def slots(self) -> list[Cell]:

@@ -5,12 +5,12 @@ from functools import cache
 
 from bnlib.locations import PACKAGE
 
-_PARTS = ("checker", "exercises", "marking", "reference")
+_PARTS = ("checker", "exercises", "lab", "marking", "reference")
 
 
 @cache
 def marking_version() -> str:
-    """The SHA-256 of the checker, the exercises, the references and this package.
+    """The SHA-256 of the checker, the exercises, what a lesson's setup imports, and this package.
 
     It does not cover the libraries that they use, such as NumPy and torch.
     """

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from bnlib.errors import UserError
+from bnlib.workspace.scores import Scores
 from bnlib.exercises import PUBLIC_SEED
 from bnlib import locations
 from bnlib.marking.answers import Work, find_work
@@ -114,22 +115,20 @@ def progress(folder: str | Path = ".") -> Progress:
         notes = work.flags + work.repairs
         if sum(bool(copy[2].answered) for copy in copies[template.lesson]) > 1:
             notes.append("Another copy holds work too. Hand in only one.")
-        try:
-            _mark(result, template, work)
-        except RunnerError as error:
-            notes.append(f"It would get no score: {error}.")
+        notes += _mark(result, template, work, scores)
         warnings.extend(f"{result.file}: {note}" for note in notes)
         return result
 
-    return Progress([one(template) for template in templates.values()], warnings)
+    with Scores(folder) as scores:
+        return Progress([one(template) for template in templates.values()], warnings)
 
 
-def _mark(result: LessonProgress, template: Template, work: Work) -> None:
-    result.begun = bool(work.answered)
-    for each in mark(template, work, Runner(unconfined, PUBLIC_SEED)).values():
-        result.score += each.score or 0.0
-        result.to_do += [verdict.headline for verdict in each.verdicts if not verdict.passed]
+def _mark(result: LessonProgress, template: Template, work: Work, scores: Scores) -> list[str]:
+    """Fill in the result, and return the warnings."""
+    score = scores.of(template, work)
+    result.begun, result.score = bool(work.answered), score.points
     result.written = all(
         work.answers[slot.grade_id] for slot in template.slots if slot.kind != "code"
     )
-    result.to_do += [] if result.written else ["the written question"]
+    result.to_do = score.to_do + ([] if result.written else ["the written question"])
+    return score.warnings

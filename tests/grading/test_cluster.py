@@ -31,3 +31,23 @@ def test_the_same_marks_and_confinement_with_a_worker_lost(course):
     assert grader.returncode == 0
     assert course.scores() == {f"s{number}": FULL for number in range(16)} | {"peeking": FULL - 3}
     assert "PermissionError" in course.feedback("peeking")
+
+
+def test_a_lost_scheduler_gets_a_sentence_and_the_next_run_goes_on(course):
+    slow = f"import time\ntime.sleep(0.5)\n{RIGHT}"
+    for number in range(6):
+        course.submit(f"s{number}", Notebook.solved().set("batchnorm_forward", slow))
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **options) as cluster:
+        grade = command("bnlib", "grade", "--scheduler", cluster.scheduler_address)
+        grader = subprocess.Popen(grade, cwd=course.root, stderr=subprocess.PIPE, text=True)
+        while not cluster.scheduler.tasks:
+            assert grader.poll() is None
+            time.sleep(0.05)
+        cluster.sync(cluster.scheduler.close)
+        said = grader.communicate(timeout=200)[1]
+    assert grader.returncode == 1
+    assert "was lost" in said
+    assert "Traceback" not in said
+    course.grade()
+    assert set(course.scores().values()) == {FULL}

@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 import bnlib
+from bnlib.marking import marks
 from bnlib import exercises
 from bnlib import locations
 from bnlib.workspace import start
-from classroom import BACKWARD, FORWARD, WRONG, Notebook, run, save
+from classroom import BACKWARD, FORWARD, RIGHT, WRONG, Notebook, run, save
 
 FILE = f"{FORWARD}.ipynb"
 
@@ -77,3 +78,30 @@ def test_a_finished_lesson_leads_to_the_next(folder):
     progress = bnlib.progress(folder)
     assert progress.next_step().startswith(f"{BACKWARD}.ipynb, numerical_gradient")
     assert f'href="{FORWARD}-fresh.ipynb"' in progress._repr_html_()
+
+
+def test_progress_warns_of_what_the_grader_refuses_and_changes_no_file(folder, tmp_path):
+    precious = save(tmp_path / "precious.txt", "mine")
+    head, body = RIGHT.splitlines()
+    loading = "import torch; list(torch.utils.data.DataLoader(x, num_workers=1))"
+    notebook = Notebook.solved(real=True).set("batchnorm_forward", f"{head}\n    {loading}\n{body}")
+    for line in ("!rm {}", "open('{}', 'w')", "import os; os.remove('{}')", "%%writefile {}\nx"):
+        notebook.add(line.format(precious), "setup")
+    save(folder / FILE, notebook)
+    (warning,) = bnlib.progress(folder).warnings
+    assert "batchnorm_forward would be left unmarked" in warning
+    assert "does not allow" in warning
+    assert precious.read_text() == "mine"
+
+
+def test_progress_runs_only_the_notebooks_that_changed(folder, monkeypatch):
+    for lesson in (FORWARD, BACKWARD):
+        save(folder / f"{lesson}.ipynb", Notebook.solved(lesson, real=True))
+    before, ran = repr(bnlib.progress(folder)), []
+    monkeypatch.setattr(marks, "mark", lambda t, *a, f=marks.mark: ran.append(t.lesson) or f(t, *a))
+    assert (repr(bnlib.progress(folder)), ran) == (before, [])
+
+    save(folder / FILE, Notebook.solved(real=True).set("batchnorm_forward", WRONG))
+    after = repr(bnlib.progress(folder))
+    assert "eps_outside_root" in after
+    assert ran == [FORWARD]

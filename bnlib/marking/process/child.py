@@ -1,111 +1,88 @@
-"""The process in which a learner's code runs. It observes, and reaches no verdict.
+"""The process in which a student's code runs. It observes, and reaches no verdict."""
 
-It reads one job as a line of JSON. For each task it writes the number of each step as that starts,
-`-1` when the steps are done, and then the result.
-"""
-
-import ast
-import builtins
-import io
 import json
-import linecache
 import os
+import random
 import sys
-from contextlib import redirect_stderr, suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any
-from unittest.mock import MagicMock
+
+import numpy as np
 
 from bnlib import exercises
-from bnlib.checker.observe import MAX_TEXT, learners_traceback, muted
 from bnlib.checker.record import to_plain
-from bnlib.marking.statements import parse
+from bnlib.marking.process.messages import Observe, Observed, Ran, Run, Start, send
+from bnlib.marking.process.obstacles import obstacle_behind
+from bnlib.marking.process.shell import the_shell
+
+_ABSENT = object()
+the_shell()  # on import, so that a zygote's children find it ready
 
 
-def serve(jobs: IO[bytes], results: IO[bytes]) -> None:
-    """Run one job."""
-
-    def send(message: Any) -> None:
-        results.write(json.dumps(message).encode() + b"\n")
-        results.flush()
-
-    send("ready")
-    job = json.loads(jobs.readline())
-    _act_like_a_notebook()
-    for task in job["tasks"]:
-        variables: dict[str, Any] = {"__name__": "__main__"}
-        errors: dict[int, str] = {}
-        pending = list(enumerate(task["steps"]))
-        for _ in range(2):  # a second round, for cells that stand above what they need
-            undefined = []
-            for number, (cell, index) in pending:
-                send(number)
-                try:
-                    with muted():
-                        _run(job["cells"][cell], index, variables)
-                    errors.pop(number, None)
-                except BaseException as error:
-                    errors[number] = learners_traceback(error)
-                    undefined += [(number, (cell, index))] * isinstance(error, NameError)
-            pending = undefined
-        send(-1)
-        if task["test"]:
-            send(_test(task["test"], variables))
-        elif (name := task["exercise"]) in variables:
-            observation = exercises.observe_answer(name, variables[name], job["seed"])
-            send({"observation": to_plain(observation)})
-        else:
-            send({"error": next(reversed(errors.values()), f"NameError: {name} is not defined")})
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """Answer requests until there are no more."""
+    send(replies, os.getpid())
+    notebook = _Notebook(Start(**json.loads(requests.readline())), replies)
+    for fields in map(json.loads, requests):
+        is_cell = "source" in fields
+        send(
+            replies, notebook.run(Run(**fields)) if is_cell else notebook.observe(Observe(**fields))
+        )
 
 
-def _act_like_a_notebook() -> None:
-    """Lines that work in Jupyter or on Colab must not fail an answer here."""
-    vars(builtins).update(input=lambda *_: "", display=print, get_ipython=MagicMock())
-    for name in ("google", "google.colab"):
-        sys.modules[name] = MagicMock()
+class _Notebook:
+    """The shell, and every definition of each answer that it has seen."""
 
+    def __init__(self, start: Start, replies: IO[bytes]) -> None:
+        self._seed, self._shell = start.seed, the_shell()
+        self._versions: dict[str, list[Any]] = {name: [] for name in start.exercises}
+        self._shell.move_in(partial(send, replies), self._note_versions)
+        # Code that draws random numbers without a seed then gets the same marks in every run.
+        random.seed(start.seed)
+        np.random.seed(start.seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(start.seed)
 
-@cache
-def _parsed(source: str) -> tuple[str, list[ast.stmt]]:
-    filename = f"<cell {len(linecache.cache)}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    return filename, parse(source)
+    def run(self, request: Run) -> Ran:
+        with self._bound({name: exercises.find(name).reference for name in request.stand_ins}):
+            return self._shell.run(request)
 
+    def observe(self, request: Observe) -> Observed:
+        name, variables = request.exercise, self._shell.user_ns
+        versions = self._versions[name]
+        if request.version >= len(versions):
+            return Observed(len(versions))
+        answer = versions[-1 - request.version]
+        absent = {*request.unsafe, *(each for each in request.optional if each not in variables)}
+        stubs = {each: self._stub(each) for each in absent}
+        with self._bound(stubs | {name: answer}), self._shell.builtin_trap:
+            observation = exercises.observe_answer(name, answer, self._seed)
+        errors = (trial.exception for trial in observation.retrials or observation.trials)
+        obstacles = (obstacle_behind(error, self._shell.left_out) for error in errors if error)
+        return Observed(len(versions), to_plain(observation), next(filter(None, obstacles), None))
 
-def _run(source: str, index: int, variables: dict[str, Any]) -> Any:
-    filename, body = _parsed(source)
-    if isinstance(node := body[index], ast.Expr):
-        return eval(compile(ast.Expression(node.value), filename, "eval"), variables)
-    return exec(compile(ast.Module([node], []), filename, "exec"), variables)
+    def _note_versions(self) -> None:
+        for name, seen in self._versions.items():
+            answer = self._shell.user_ns.get(name, _ABSENT)
+            if answer is not _ABSENT and not (seen and seen[-1] is answer):
+                seen.append(answer)
 
+    def _stub(self, name: str) -> Any:
+        """An unwritten answer. The checker sees it called, and lets the reference stand in."""
+        made: dict[str, Any] = {}
+        exec(f"def {name}(*_, **__): raise NotImplementedError", self._shell.user_ns, made)
+        return made[name]
 
-def _test(source: str, variables: dict[str, Any]) -> dict[str, Any]:
-    """Run an instructor's own test as nbgrader would, except that a warning costs nothing."""
-    try:
-        value = None
-        with muted(), redirect_stderr(io.StringIO()) as stderr:
-            for index in range(len(_parsed(source)[1])):
-                value = _run(source, index, variables)
-    except BaseException as error:
-        return {"error": learners_traceback(error)}
-    if stderr.getvalue():
-        return {"error": stderr.getvalue()[:MAX_TEXT]}
-    with suppress(Exception):
-        return {"score": float(repr(value))}
-    return {}
-
-
-def silence() -> None:
-    """Detach the standard streams, so that nothing the learner prints can reach the results."""
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for stream in range(3):
-        os.dup2(nowhere, stream)
-    os.close(nowhere)
-
-
-if __name__ == "__main__":
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    silence()
-    for module in sys.argv[1:]:
-        __import__(module)
-    serve(*streams)
+    @contextmanager
+    def _bound(self, values: dict[str, Any]) -> Iterator[None]:
+        """Give the notebook's variables these values for a while."""
+        variables = self._shell.user_ns
+        before = {name: variables.get(name, _ABSENT) for name in values}
+        variables.update(values)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                variables.pop(name, None) if value is _ABSENT else variables.update({name: value})

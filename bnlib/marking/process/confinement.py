@@ -5,8 +5,6 @@ import errno
 import fcntl
 import os
 import resource
-import signal
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,9 +12,8 @@ import pyseccomp as seccomp
 from landlock import FSAccess, Ruleset
 
 from bnlib.marking.process.readable import library_paths
+from bnlib.marking.process.watchdog import MEMORY_BYTES
 
-MEMORY_BYTES = 2 * 2**30
-"""On top of what the preloaded libraries take."""
 FILE_BYTES = 16 * 2**20
 OPEN_FILES = 64
 
@@ -25,7 +22,7 @@ OPEN_FILES = 64
 _CALLS = """
     read readv pread64 write writev pwrite64 close lseek fsync ftruncate dup dup2 dup3
     stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat
-    getdents64 getcwd chdir unlink unlinkat rename renameat renameat2
+    getdents64 getcwd chdir fchdir rmdir unlink unlinkat rename renameat renameat2
     brk mmap munmap mprotect mremap madvise futex rseq set_robust_list sched_yield
     rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall alarm setitimer
     clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times getrusage
@@ -33,7 +30,6 @@ _CALLS = """
     sched_getaffinity getcpu uname sysinfo exit exit_group
 """
 _CLONE_THREAD = 0x10000
-_PR_SET_PDEATHSIG = 1
 
 
 class Confinement:
@@ -46,12 +42,6 @@ class Confinement:
 
     def apply(self, scratch: Path) -> None:
         """Confine this process, which must have one thread. It can write in `scratch` alone."""
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.chdir(scratch)
-        os.environ.clear()
-        os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "MPLCONFIGDIR"), str(scratch)))
-        sys.dont_write_bytecode = True
-
         mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
         limits = {
             resource.RLIMIT_AS: mapped + MEMORY_BYTES,
@@ -70,8 +60,9 @@ class Confinement:
         rules.allow(*self._listable, rules=FSAccess.READ_DIR)
         writing = FSAccess.all_file() & ~FSAccess.EXECUTE
         rules.allow(os.devnull, rules=writing)
-        flat = FSAccess.READ_DIR | FSAccess.MAKE_REG | FSAccess.REMOVE_FILE
-        rules.allow(scratch, rules=writing | flat)
+        files = FSAccess.MAKE_REG | FSAccess.REMOVE_FILE
+        folders = FSAccess.READ_DIR | FSAccess.MAKE_DIR | FSAccess.REMOVE_DIR
+        rules.allow(scratch, rules=writing | files | folders)
         rules.apply()
         self._filter.load()
 
@@ -93,6 +84,9 @@ def _system_call_filter() -> seccomp.SyscallFilter:
         allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_TRUNC, 0))
         for mode in (os.O_WRONLY, os.O_RDWR):
             allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_ACCMODE, mode))
+    # Only folders that their owner can list, so that the watchdog sees all that is written.
+    for name, mode in (("mkdir", 1), ("mkdirat", 2)):
+        allow(name, seccomp.Arg(mode, seccomp.MASKED_EQ, 0o700, 0o700))
     # The errors after which the C library and Python try another way.
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
     calls.add_rule(seccomp.ERRNO(errno.ENOTTY), "ioctl")

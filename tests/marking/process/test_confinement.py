@@ -1,5 +1,6 @@
 """What a student's code cannot do. Every target is a file or a socket that the test made."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -11,8 +12,8 @@ import pytest
 
 from bnlib import locations
 from bnlib.errors import UserError
-from bnlib.marking.process import sandbox
-from classroom import FULL, RIGHT, Notebook, save
+from classroom import FULL, RIGHT, Notebook, run, save
+from one_notebook import marks_of
 
 HEAD, BODY = RIGHT.splitlines()
 
@@ -113,9 +114,18 @@ def test_without_confinement_grading_stops_and_names_the_ways_out(course, tmp_pa
 
 
 def test_other_systems_are_refused(monkeypatch):
+    marks_of(Notebook.solved())  # so that this thread's launcher is made for the true system
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(UserError, match="--no-sandbox"):
-        sandbox.Sandbox([])
+        marks_of(Notebook.solved())
+
+
+def test_the_child_runs_the_graders_own_copy_of_the_library(tmp_path):
+    save(tmp_path / "other" / "bnlib" / "__init__.py", "raise SystemExit('another bnlib')")
+    save(tmp_path / "workspace" / "04_forward_pass.ipynb", Notebook.solved(real=True))
+    other = {"PYTHONPATH": str(tmp_path / "other")}
+    said = run(locations.PACKAGE.parent, "bnlib", "progress", tmp_path / "workspace", env=other)
+    assert re.search(r"04_forward_pass +([1-9]\d*) / \1 ", said)
 
 
 def test_no_sandbox_needs_neither_fork_nor_linux_packages(course, tmp_path):

@@ -1,0 +1,64 @@
+"""Telling an error that the grader's machine caused from one that the student's code did."""
+
+import errno
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+from bnlib.marking.process.messages import Obstacle
+
+_REFUSED = {errno.EPERM, errno.EACCES, errno.EXDEV, errno.ENOSYS, errno.EFBIG, errno.EMFILE}
+_EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.ENFILE, errno.EAGAIN, errno.EIO}
+_NO_GPU = re.compile(r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|\b(CUDA|MPS)'? backend")
+
+
+def obstacle_behind(error: BaseException, left_out: str = "") -> Obstacle | None:
+    """The obstacle that led to this error, if one did.
+
+    `left_out` names an earlier command that was not run, and that may have made a missing file.
+    """
+    for each in _chain(error):
+        summary = f"{type(each).__name__}: {each}"
+        if isinstance(each, ImportError | AttributeError):
+            if obstacle := _missing(each, summary):
+                return obstacle
+        elif isinstance(each, FileNotFoundError) and left_out:
+            return Obstacle("refused", left_out)
+        elif isinstance(each, OSError):
+            if each.errno in _REFUSED or isinstance(each, socket.gaierror):
+                return Obstacle("refused", summary)
+            if each.errno in _EXHAUSTED:
+                return Obstacle("machine", summary)
+        elif isinstance(each, RuntimeError | AssertionError):
+            if _NO_GPU.search(summary):
+                return Obstacle("gpu", summary)
+            if "can't start new thread" in summary:
+                return Obstacle("machine", summary)
+    return None
+
+
+def _missing(error: ImportError | AttributeError, summary: str) -> Obstacle | None:
+    """A missing name in an installed package such as NumPy is taken for a typing mistake."""
+    if isinstance(error, ImportError):
+        module = error.name or ""
+    elif isinstance(error.obj, ModuleType):
+        module = error.obj.__name__
+    else:
+        return None
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return Obstacle("python", summary)
+    if isinstance(error, ImportError) and package not in sys.modules:
+        return Obstacle("package", package or summary)
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and those that it was raised from. Libraries often wrap the first one."""
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

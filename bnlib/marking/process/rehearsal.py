@@ -1,0 +1,57 @@
+"""The grader's refusals, imitated on any system for `bnlib progress`.
+
+A learner then sees what the grader will not run, and their cells do not change their files a
+second time. This guards against accidents only: code that wants to can get round it.
+"""
+
+import errno
+import multiprocessing.process
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from bnlib.marking.process.readable import library_paths
+
+# These are names of Python's audit events.
+_NEVER = {
+    *("os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn", "os.startfile"),
+    *("os.system", "subprocess.Popen", "os.kill", "os.killpg"),
+    *("socket.__new__", "socket.getaddrinfo", "socket.gethostbyname"),
+    *("os.chmod", "os.chown", "os.link", "os.symlink", "os.utime"),
+}
+_CHANGING = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+def rehearse(scratch: Path) -> None:
+    """From now on, refuse programs, the network, and files outside `scratch` and the libraries."""
+    writable = {scratch.resolve(), Path(os.devnull).resolve()}
+    prefixes = (Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix))
+    readable = {*writable, *prefixes, *library_paths([])[0]}
+
+    def refuse(what: object) -> None:
+        raise PermissionError(errno.EPERM, f"the grader does not allow {what}")
+
+    def require(path: Any, roots: set[Path], must_exist: bool = False) -> None:
+        if isinstance(path, str | bytes | os.PathLike):
+            resolved = Path(os.fsdecode(path)).resolve()
+            if roots.isdisjoint((resolved, *resolved.parents)) and (
+                not must_exist or resolved.exists()
+            ):
+                refuse(f"the use of {resolved}")
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _NEVER:
+            refuse(event)
+        elif event in _CHANGING:
+            for path in arguments[:2]:
+                require(path, writable)
+        elif event == "open":
+            reads = not arguments[2] & _WRITING
+            require(arguments[0], readable if reads else writable, must_exist=reads)
+
+    # Where processes are spawned and not forked, starting one raises no audit event.
+    process: Any = multiprocessing.process.BaseProcess
+    process.start = lambda _: refuse("a new process")
+    sys.addaudithook(audit)
