@@ -51,6 +51,11 @@ def quiet_checks(source: str) -> str:
     return _CHECK.sub(r'__import__("bnlib").judge("\1", \1)', source)
 
 
+def untimed(source: str) -> str:
+    """The cell without `%%time` or `%%capture`, under which all its statements fail as one."""
+    return re.sub(r"\A(\s*%%(time|capture)\b.*\n)+", "", source)
+
+
 def has_code(source: str) -> bool:
     """Whether a cell holds anything but comments."""
     return any(line.strip()[:1] not in ("", "#") for line in source.splitlines())

@@ -8,7 +8,7 @@ from bnlib import exercises
 from bnlib.checker.judge import NOT_ATTEMPTED, judge
 from bnlib.checker.record import from_plain
 from bnlib.checker.verdict import Verdict
-from bnlib.marking.cells import split_checks
+from bnlib.marking.cells import split_checks, untimed
 from bnlib.marking.process.messages import Failure, Observe, Observed, Run
 from bnlib.marking.process.session import Death
 from bnlib.marking.sitting import Goal, Notebook, Result, Sitting, failure_verdict, pursue
@@ -72,7 +72,7 @@ class _Checking:
                 break
             before = [sitting.failures[step] for step in failed]
             for step in failed:
-                sitting.run(step, request=Run(step.source, keep_going=True))
+                sitting.run(step, request=Run(untimed(step.source), keep_going=True))
             self._stale = set(self._goals)
             self._try_all(again=True)
             if before == [sitting.failures[step] for step in failed]:

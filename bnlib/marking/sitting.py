@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bnlib.checker.verdict import Listing, Verdict
 from bnlib.marking import trouble
@@ -91,9 +91,14 @@ class Sitting:
 
     def run(self, step: Step, seconds: float | None = None, request: Run | None = None) -> Ran:
         seconds = seconds or (self.notebook.patience if step.is_skipped else self.notebook.seconds)
-        fatal = (self.notebook.fatal if step.role == "own" else self._fatal)[step.source, seconds]
-        ran = self.session.run(request or Run(step.source), seconds, fatal)
+        request = request or Run(step.source)
+        fatal = (self.notebook.fatal if step.role == "own" else self._fatal)[
+            request.source, seconds
+        ]
+        ran = self.session.run(request, seconds, fatal)
         self.failures[step] = list(ran.failures)
+        if request.source != step.source:  # then the statements may have other numbers
+            self.failures[step] = [replace(failure, statement=-1) for failure in ran.failures]
         return ran
 
     def obstacle_behind(self, goal: Goal) -> Obstacle | None:

@@ -2,11 +2,11 @@
 
 import json
 import platform
-import re
 import subprocess
 import sys
 from functools import lru_cache
 
+from bnlib.marking.cells import untimed
 from bnlib.marking.dependencies import as_python
 from bnlib.marking.process.messages import Obstacle
 
@@ -37,7 +37,7 @@ def newer_syntax(source: str) -> Obstacle | None:
 
     Ruff's parser knows every version, and says which one added the syntax that it meets.
     """
-    code = as_python(re.sub(r"\A\s*(%%.*\n\s*)+", "", source))
+    code = as_python(untimed(source))
     command = [
         sys.executable,
         "-I",

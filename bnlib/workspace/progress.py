@@ -13,7 +13,6 @@ from bnlib import locations
 from bnlib.marking.answers import Work, find_work
 from bnlib.marking.marks import mark
 from bnlib.marking.reading import Unreadable, read_cells, require_size
-from bnlib.marking.process.runner import Runner, RunnerError, unconfined
 from bnlib.marking.recognizer import Recognizer
 from bnlib.marking.template import Template, blanked
 

@@ -86,7 +86,9 @@ def generated(seed):
         opening = "\n".join(random.sample(OPENINGS, 2))
         notebook.set(name, random.choice(WRAPPINGS).format(f"{opening}\n{source}"))
         for each in (blank, notebook):
-            each.add_test(f"own{number}", 1, f"assert {variable} == 1")
+            each.add_test(f"own{number}", 1, f"assert {variable} == 1").cells[-1]["id"] = (
+                f"own{number}"
+            )
         deserved |= {f"test_{name}": is_right, f"own{number}": is_right}
     return blank, notebook, deserved
 
