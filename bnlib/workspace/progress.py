@@ -6,15 +6,13 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from bnlib.errors import UserError
-from bnlib.workspace.scores import Scores
-from bnlib.exercises import PUBLIC_SEED
 from bnlib import locations
+from bnlib.errors import UserError
 from bnlib.marking.answers import Work, find_work
-from bnlib.marking.marks import mark
 from bnlib.marking.reading import Unreadable, read_cells, require_size
 from bnlib.marking.recognizer import Recognizer
 from bnlib.marking.template import Template, blanked
+from bnlib.workspace.scores import Scores
 
 
 @dataclass

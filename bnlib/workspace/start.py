@@ -8,9 +8,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from bnlib import files
+from bnlib import files, locations
 from bnlib.errors import UserError
-from bnlib import locations
 
 MANIFEST = ".bnlib-workspace.json"
 """For each file, the SHA-256 of the version that was handed out."""

@@ -5,9 +5,8 @@ import shutil
 import pytest
 
 import bnlib
+from bnlib import exercises, locations
 from bnlib.marking import marks
-from bnlib import exercises
-from bnlib import locations
 from bnlib.workspace import start
 from classroom import BACKWARD, FORWARD, RIGHT, WRONG, Notebook, run, save
 
@@ -39,7 +38,10 @@ def test_an_upgrade_renews_only_untouched_lessons(folder, tmp_path, monkeypatch,
     work = save(folder / FILE, Notebook.solved(real=True)).read_bytes()
     upgraded = shutil.copytree(locations.COURSE, tmp_path / "upgraded")
     for lesson in (FORWARD, BACKWARD):
-        save(upgraded / f"{lesson}.ipynb", Notebook.blank(lesson, real=True).add("New.", kind="markdown"))
+        save(
+            upgraded / f"{lesson}.ipynb",
+            Notebook.blank(lesson, real=True).add("New.", kind="markdown"),
+        )
     monkeypatch.setattr(locations, "COURSE", upgraded)
     start.update(folder)
     said = capsys.readouterr().out
@@ -60,7 +62,10 @@ def test_progress_names_points_the_next_step_and_trouble(folder, tmp_path):
     first = next(iter(exercises.lesson_of()))
     assert f"{first}: not attempted" in bnlib.progress(folder).next_step()
 
-    save(folder / FILE, Notebook.solved(real=True).set("batchnorm_forward", WRONG).remove("test_skewness"))
+    save(
+        folder / FILE,
+        Notebook.solved(real=True).set("batchnorm_forward", WRONG).remove("test_skewness"),
+    )
     save(folder / f"{BACKWARD}.ipynb", bytes(Notebook.solved(BACKWARD, real=True))[:999])
     save(tmp_path / "mocks" / "nbgrader.py", "raise ImportError")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
