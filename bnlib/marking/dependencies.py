@@ -81,7 +81,11 @@ def statements(source: str) -> tuple[Statement, ...]:
     """A cell's statements, numbered as IPython runs them. One that does not parse counts as one."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return tuple(map(_statement, ast.parse(as_python(source)).body))
+            try:
+                tree = ast.parse(python := source)  # most cells need no more, and this is faster
+            except SyntaxError:
+                tree = ast.parse(python := as_python(source))
+            return tuple(_statement(node, _text(node, python)) for node in tree.body)
     except _UNPARSABLE:
         imported = re.findall(r"\w+", "".join(re.findall(r"\bimport\b.*\n?", source)))
         return (Statement(frozenset({*defined_names(source), *imported}), declares=True),)
@@ -97,8 +101,15 @@ def as_python(source: str) -> str:
         return source
 
 
-def _statement(node: ast.stmt) -> Statement:
-    module = symtable.symtable(ast.unparse(node), "cell", "exec")
+def _text(node: ast.stmt, source: str) -> str:
+    """A definition has its lines to itself, and taking them is faster than writing it out."""
+    if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.decorator_list:
+        return "\n".join(re.split(r"\r\n?|\n", source)[node.lineno - 1 : node.end_lineno])
+    return ast.unparse(node)
+
+
+def _statement(node: ast.stmt, text: str) -> Statement:
+    module = symtable.symtable(text, "cell", "exec")
     symbols = [each for each in _symbols(module) if each.is_global()]
     defines = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
     uses = {each.get_name() for each in symbols if each.is_referenced()}

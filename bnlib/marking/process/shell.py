@@ -9,6 +9,9 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -64,7 +67,19 @@ class Shell(InteractiveShell):
     """The last command that was not run, such as a `!wget` line."""
     _request = Run("")
     _depth = 0
+    _statement = -1
     _obstructed = False
+    _before_statement: Callable[[int], None] = staticmethod(lambda _: None)
+    _after_statement: Callable[[], None] = staticmethod(lambda: None)
+
+    def imitate_colab(self) -> None:
+        """Prepare a `google.colab` in which every call does nothing."""
+        colab = MagicMock()
+        colab.drive.mount = lambda *_, **__: self.system("drive.mount")
+        colab.files.upload = lambda *_, **__: self.system("files.upload")
+        google: Any = import_module("google") if find_spec("google") else ModuleType("google")
+        google.colab = colab
+        self._colab = {"google": google, "google.colab": colab}
 
     def move_in(self, before_statement: Callable[[int], None], after: Callable[[], None]) -> None:
         """Make the working folder this shell's, and take over the process's streams."""
@@ -76,10 +91,7 @@ class Shell(InteractiveShell):
         sys.stdout, sys.stderr = Excerpt(), self._stderr
         warnings.showwarning = lambda *_, **__: None
         vars(builtins)["input"] = lambda *_: ""
-        colab = sys.modules["google.colab"] = MagicMock()
-        colab.drive.mount = lambda *_, **__: self.system("drive.mount")
-        colab.files.upload = lambda *_, **__: self.system("files.upload")
-        sys.modules.setdefault("google", MagicMock()).colab = colab  # type: ignore[attr-defined]
+        sys.modules.update(self._colab)
 
     def run(self, request: Run) -> Ran:
         """Run one cell."""
@@ -168,4 +180,6 @@ def the_shell() -> Shell:
         shell.register_magic_function(lambda _, __, n=name: shell.system(f"%%{n}"), "cell", name)
     for name in _NOTEBOOK_MAGICS:
         shell.register_magic_function(lambda _: None, "line", name)
+    shell.imitate_colab()
+    shell.run_cell('"""IPython compiles its patterns on first use."""\npass\n', silent=True)
     return shell
