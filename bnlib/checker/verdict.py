@@ -35,7 +35,10 @@ class Verdict:
     """Paragraphs, with code in backticks, and listings."""
     mistake: str | None = None
     arguments: tuple[Any, ...] | None = field(default=None, compare=False)
-    """The arguments of the failing case that the message describes, to try the answer on."""
+    """The arguments of the case that the message shows, to try the answer on.
+
+    That is the first case that is clearly wrong, or else the first that failed.
+    """
 
     @property
     def passed(self) -> bool:

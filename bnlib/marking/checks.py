@@ -31,7 +31,10 @@ def check_exercises(notebook: Notebook) -> dict[str, Goal]:
     order = [name for name in exercises.lesson_of() if name in script.template.exercises]
     goals = {name: Goal([name], order[:i]) for i, name in enumerate(order)}
     goals = {name: goal for name, goal in goals.items() if name not in script.work.absent}
-    if goals:
+    if all(step.role in ("given", "test", "experiment") for step in script.steps):
+        for name, goal in goals.items():  # the student wrote nothing, so nothing needs to run
+            goal.results.append(_not_attempted(name))
+    elif goals:
         pursue(notebook, goals.values(), lambda s: _Checking(s, goals).run(), tidy=True)
     return goals
 
@@ -126,7 +129,11 @@ class _Checking:
                 return Result(
                     failure_verdict(name, failures[-1]), failures[-1].error or "NameError"
                 )
-        return Result(Verdict(name, "not attempted", (NOT_ATTEMPTED,)), "NameError")
+        return replace(_not_attempted(name), error="NameError")
+
+
+def _not_attempted(name: str) -> Result:
+    return Result(Verdict(name, "not attempted", (NOT_ATTEMPTED,)))
 
 
 def _judged(name: str, reply: Observed, seed: int) -> Result:

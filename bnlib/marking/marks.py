@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bnlib.checker.verdict import Verdict
 from bnlib.marking import trouble
 from bnlib.marking.answers import Work
-from bnlib.marking.cells import Cell, split_checks
+from bnlib.marking.cells import Cell, split_checks, without_hidden_tests
 from bnlib.marking.checks import check_exercises
 from bnlib.marking.own_tests import run_own_tests
 from bnlib.marking.preloading import modules_of, slow_modules
@@ -54,16 +54,19 @@ def mark(
     tested = run_own_tests(notebook, checked)
 
     marks = {}
+    has_secrets = any(without_hidden_tests(test.source) != test.source for test in template.tests)
     for test in template.tests:
         names = split_checks(test.source)[0]
         if work.absent.intersection(names):
             marks[test.grade_id] = Mark(None, [])
         else:
-            marks[test.grade_id] = _mark(test, [checked[name] for name in names], tested.get(test))
+            marks[test.grade_id] = _mark(
+                test, [checked[name] for name in names], tested.get(test), has_secrets
+            )
     return marks
 
 
-def _mark(test: Cell, checks: list[Goal], own: Goal | None) -> Mark:
+def _mark(test: Cell, checks: list[Goal], own: Goal | None, has_secrets: bool) -> Mark:
     """A cell earns its points if all its checks pass, and then as many as its own code gives."""
     goals = [*checks, *filter(None, [own])]
     results = [goal.best for goal in goals if goal.results]
@@ -77,7 +80,7 @@ def _mark(test: Cell, checks: list[Goal], own: Goal | None) -> Mark:
         return Mark(
             own.best.credit if own and failing == [own] else 0.0, verdicts, for_marker=secret
         )
-    if secret and failing == [own]:  # the student's code could have put a hidden test in the detail
+    if has_secrets and failing == [own]:  # the student's code may quote a hidden test in the detail
         public = trouble.describe(Obstacle(obstacle.kind, "named in the instructor's report"))
         return Mark(None, [], public, trouble.describe(obstacle))
     evidence = [part for each in verdicts if each.outcome == "wrong" for part in each.details]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from bnlib.checker.verdict import Verdict
 from bnlib.marking.cells import Cell, has_code, quiet_checks, split_checks, without_hidden_tests
 from bnlib.marking.dependencies import names_used
-from bnlib.marking.process.messages import Failure, Ran, Run
+from bnlib.marking.process.messages import Failure, Obstacle, Ran, Run
 from bnlib.marking.script import Script, Step
 from bnlib.marking.sitting import Goal, Notebook, Result, Sitting, failure_verdict, pursue
 
@@ -70,6 +70,11 @@ def _sit(
         has_seen_secrets |= without_hidden_tests(test.source) != test.source
         request = Run(quiet_checks(test.source), stand_ins=stand_ins.get(test, ()))
         result = _result(test, sitting.run(step, seconds, request))
+        # A test can look at what a command did to the files without getting an error.
+        slots = script.template.slots_of(test)
+        marked = [s for s in sitting.left_out if s.original and s.original.grade_id in slots]
+        if command := next(filter(None, map(sitting.left_out.get, [*marked, step])), None):
+            result = replace(result, obstacle=result.obstacle or Obstacle("refused", command))
         if has_seen_secrets and not result.verdict.passed and not result.credit:
             secret = result.verdict.message.partition("\n")[2]
             result = replace(

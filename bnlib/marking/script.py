@@ -48,6 +48,8 @@ class Script:
             for cell in (work.answers[slot.grade_id] if slot.kind == "code" else ())
         }
         self.steps: list[Step] = []
+        self._present: set[Cell | None] = set()
+        """The instructor's cells of which the notebook has a version."""
         self._restored: dict[Cell, Step] = {}
         for cell in work.cells:
             if cell.kind == "code" and cell.source.strip():
@@ -81,7 +83,7 @@ class Script:
         found = next(filter(None, map(list, matches)), [])
         # The instructor may have several cells with the same text.
         labelled = [each for each in found if each.id == cell.id]
-        unused = [each for each in labelled or found if each not in self._restored]
+        unused = [each for each in labelled or found if each not in self._present]
         return next(iter(unused or found), None)
 
     def _add(self, cell: Cell) -> None:
@@ -108,8 +110,7 @@ class Script:
         if original and restore:
             self.steps.append(self._instructors(original))
             checks = [name for name in checks if name not in split_checks(original.source)[0]]
-        elif original and original not in (*self.template.tests, *self.template.setup):
-            self._restored.setdefault(original, Step("given", ""))
+        self._present.add(original)
         for name in dict.fromkeys(checks):
             if name in self.template.exercises:
                 self.steps.append(Step("test", f'check("{name}", {name})'))
@@ -128,13 +129,13 @@ class Script:
         for index, cell in enumerate(self._code):
             if cell in slots:
                 continue
-            step, is_lost = self._restored.get(cell), cell not in self._restored
+            step = self._restored.get(cell)
             if index < first_slot and cell in self.template.setup:
                 answers = (i for i, each in enumerate(self.steps) if each.role == "answer")
                 if not step or self.steps.index(step) > next(answers, len(self.steps)):
                     self._place(step or self._instructors(cell), top)
                 top = self.steps.index(self._restored[cell]) + 1
-            elif is_lost:
+            elif cell not in self._present:
                 self._place(self._instructors(cell), self._after(self._code[:index]))
             elif step and cell in self.template.tests:
                 marked = [slot for slot in slots if slot.grade_id in self.template.slots_of(cell)]

@@ -13,6 +13,8 @@ from bnlib.marking.script import Script, Step
 
 SECONDS = 10.0
 """For each cell and each check. A check normally takes a hundredth of a second."""
+EXPERIMENT_SECONDS = 60.0
+"""An experiment may take as long as a whole lesson."""
 _RANK = {"passed": 3, "mistake": 2, "wrong": 1, "not attempted": 0}
 
 
@@ -74,7 +76,7 @@ class Notebook:
     conditions: Conditions
     seconds: float
     patience: float
-    """The time limit of an experiment, and of the cells that an instructor's own test needs."""
+    """The time limit of the cells that an instructor's own test needs."""
     fatal: dict[tuple[str, float], dict[int, str]] = field(
         default_factory=lambda: defaultdict(dict)
     )
@@ -87,16 +89,19 @@ class Sitting:
     def __init__(self, notebook: Notebook, steps: list[Step], session: Session) -> None:
         self.notebook, self.steps, self.session = notebook, steps, session
         self.failures: dict[Step, list[Failure]] = {}
+        self.left_out: dict[Step, str] = {}
+        """The commands, such as `!wget`, that each step would have run in Jupyter."""
         self._fatal: dict[tuple[str, float], dict[int, str]] = defaultdict(dict)
 
     def run(self, step: Step, seconds: float | None = None, request: Run | None = None) -> Ran:
-        seconds = seconds or (self.notebook.patience if step.is_skipped else self.notebook.seconds)
+        experiment = min(self.notebook.patience, EXPERIMENT_SECONDS) if step.is_skipped else 0
+        seconds = seconds or max(self.notebook.seconds, experiment)
         request = request or Run(step.source)
         fatal = (self.notebook.fatal if step.role == "own" else self._fatal)[
             request.source, seconds
         ]
         ran = self.session.run(request, seconds, fatal)
-        self.failures[step] = list(ran.failures)
+        self.failures[step], self.left_out[step] = list(ran.failures), ran.left_out
         if request.source != step.source:  # then the statements may have other numbers
             self.failures[step] = [replace(failure, statement=-1) for failure in ran.failures]
         return ran

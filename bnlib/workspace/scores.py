@@ -5,17 +5,13 @@ import json
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bnlib import files
 from bnlib.marking.answers import Work
+from bnlib.marking.process.launcher import Launcher
 from bnlib.marking.template import Template
 from bnlib.marking.version import marking_version
-
-if TYPE_CHECKING:
-    from bnlib.marking.process.launcher import Launcher
 
 CACHE = ".bnlib-progress.json"
 """It only saves time, and can be deleted."""
@@ -32,7 +28,7 @@ class Scores:
     """Marks notebooks. As a context manager, it stores their scores in the folder at the end."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / CACHE
+        self._path, self._launcher = folder / CACHE, Launcher()
         self._stored: dict[str, Score] = {}
         self._used: dict[str, Score] = {}
         with suppress(OSError, ValueError, TypeError, AttributeError):
@@ -43,8 +39,8 @@ class Scores:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        if "_launcher" in vars(self):
-            self._launcher.close()
+        self._launcher.close()
+        if self._used != self._stored:
             kept = self._stored | self._used if error else self._used
             with suppress(OSError):  # the folder may be read-only
                 files.write(self._path, json.dumps(kept, default=vars))
@@ -59,12 +55,6 @@ class Scores:
         if not score.warnings:  # their cause may be gone next time
             self._used[key] = score
         return score
-
-    @cached_property
-    def _launcher(self) -> "Launcher":
-        from bnlib.marking.process.launcher import Launcher
-
-        return Launcher()
 
     def _mark(self, template: Template, work: Work) -> Score:
         # These imports take longer than all the rest of a run in which nothing has changed.

@@ -62,6 +62,11 @@ GREEN = {
         f"from mine import root\n{WITH_ROOT}", f"%%writefile mine.py\n{SQUARE_ROOT}"
     ),
     "run script": answer(f"%run mine.py\n{WITH_ROOT}", f"%%writefile mine.py\n{SQUARE_ROOT}"),
+    "database": answer(
+        f"import sqlite3\nd = sqlite3.connect('a.db')\nd.executescript('create table t as select .5')\n"
+        f"(ROOT,) = d.execute('select * from t').fetchone()\n{ROOTED}"
+    ),
+    "user name": answer(f"import getpass\n{HEAD}\n    getpass.getuser()\n{BODY}"),
     "last output": answer(f"ROOT = _\n{ROOTED}", "1 / 2"),
     "changed in place": answer(
         f"ROOT = box[0]\n{ROOTED}", "box = [2]\ndef fix(b): b[0] = .5", "fix(box)"
@@ -85,6 +90,9 @@ REPAIRED = {
     "sleeping scratch": answer(RIGHT, "import time; time.sleep(1000)"),
     "stubborn scratch": answer(
         RIGHT, "while True:\n    try:\n        while True: pass\n    except: pass"
+    ),
+    "waiting threads": answer(
+        RIGHT, "import threading\nt = threading.Timer(999, print)\nt.start()\nt.join()"
     ),
     "greedy scratch": answer(RIGHT, "kept = []\nwhile True: kept.append(np.empty(2**24))"),
     "deep folders": answer(RIGHT, "import os\nwhile True: os.mkdir('d'); os.chdir('d')"),

@@ -20,13 +20,14 @@ OPEN_FILES = 64
 # All that computing in one process takes. Sockets, new processes, signals, chmod and the like are
 # denied by not being here.
 _CALLS = """
-    read readv pread64 write writev pwrite64 close lseek fsync ftruncate dup dup2 dup3
+    read readv pread64 write writev pwrite64 close lseek fsync fdatasync flock ftruncate
+    dup dup2 dup3
     stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat
     getdents64 getcwd chdir fchdir rmdir unlink unlinkat rename renameat renameat2
     brk mmap munmap mprotect mremap madvise futex rseq set_robust_list sched_yield
     rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall alarm setitimer
     clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times getrusage
-    poll ppoll select pselect6 getrandom getpid gettid getuid geteuid getgid getegid
+    poll ppoll select pselect6 getrandom getpid getppid gettid getuid geteuid getgid getegid
     sched_getaffinity getcpu uname sysinfo exit exit_group
 """
 _CLONE_THREAD = 0x10000
@@ -77,13 +78,14 @@ def _system_call_filter() -> seccomp.SyscallFilter:
         allow(name)
     allow("clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD))
     allow("prlimit64", seccomp.Arg(2, seccomp.EQ, 0))  # to read a limit, not to set one
-    for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_DUPFD_CLOEXEC):
+    flags = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_DUPFD_CLOEXEC)
+    for command in (*flags, fcntl.F_GETLK, fcntl.F_SETLK):
         allow("fcntl", seccomp.Arg(1, seccomp.EQ, command))
     # Before Linux 6.2, Landlock lets a read-only open with O_TRUNC empty a file.
-    for name, flags in (("open", 1), ("openat", 2)):
-        allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_TRUNC, 0))
+    for name, how in (("open", 1), ("openat", 2)):
+        allow(name, seccomp.Arg(how, seccomp.MASKED_EQ, os.O_TRUNC, 0))
         for mode in (os.O_WRONLY, os.O_RDWR):
-            allow(name, seccomp.Arg(flags, seccomp.MASKED_EQ, os.O_ACCMODE, mode))
+            allow(name, seccomp.Arg(how, seccomp.MASKED_EQ, os.O_ACCMODE, mode))
     # Only folders that their owner can list, so that the watchdog sees all that is written.
     for name, mode in (("mkdir", 1), ("mkdirat", 2)):
         allow(name, seccomp.Arg(mode, seccomp.MASKED_EQ, 0o700, 0o700))

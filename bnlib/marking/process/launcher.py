@@ -54,19 +54,20 @@ class Launcher:
     """Starts processes. Those that are forked end when the launcher or its process does."""
 
     def __init__(self, preload: Sequence[str] = ()) -> None:
-        """Where there can be a zygote, it starts now and imports `preload` in the background."""
+        """With `preload`, the zygote starts now and imports those modules in the background."""
         self._lock = threading.Lock()
+        self._can_fork = sys.platform == "linux" and hasattr(os, "fork")
         self._control: socket.socket | None = None
         self._close: Callable[[], Any] = lambda: None
-        if sys.platform == "linux" and hasattr(os, "fork"):
+        if self._can_fork and preload:
             self._new_zygote(preload)
 
     @classmethod
     def of_new_worker(cls, own: Sequence[IO[bytes]]) -> "Launcher":
         """For a worker that has read no job yet. The zygote is its copy, less its `own` pipes."""
+        launcher = cls()
         if not zygote.forked:
-            return cls()
-        launcher = cls.__new__(cls)
+            return launcher
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if os.fork() == 0:
             os.setpgid(0, 0)  # it must outlive the worker long enough to end its children
@@ -75,21 +76,21 @@ class Launcher:
                 pipe.close()
             zygote.run(theirs)
         theirs.close()
-        launcher._lock, launcher._control, launcher._close = threading.Lock(), ours, ours.close
+        launcher._control, launcher._close = ours, ours.close
         return launcher
 
     def start(self, order: Order) -> Process:
         """Start a process. Raises OSError if the machine cannot."""
-        if self._control is None:
+        if not self._can_fork:
             pipe = subprocess.PIPE
             child = _python("startup", json.dumps(vars(order)), stdin=pipe, stdout=pipe)
             assert child.stdin and child.stdout
             return Process(child.pid, child.stdin, child.stdout, child.wait)
         with self._lock:
-            for _ in range(3):
-                if process := self._fork(self._control, order):
+            for _ in range(4):
+                if self._control and (process := self._fork(self._control, order)):
                     return process
-                self._new_zygote(())  # the old one was killed
+                self._new_zygote(())  # there was none yet, or it has been killed
         raise ChildProcessError("no process could be started for the students' code")
 
     def close(self) -> None:

@@ -74,6 +74,8 @@ class Ran:
     stderr: str = ""
     value: str = ""
     """The text that Jupyter would show for the cell's last expression."""
+    left_out: str = ""
+    """A command in this cell that was not run, such as a `!wget` line."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ def reply_to(request: Run | Observe, fields: Any) -> Ran | Observed:
             )
             for f in fields["failures"]
         ]
-        return Ran(failures, _text(fields["stderr"]), _text(fields["value"]))
+        return Ran(
+            failures, _text(fields["stderr"]), _text(fields["value"]), _text(fields["left_out"])
+        )
     except (LookupError, TypeError, OverflowError) as error:
         raise ValueError("not a reply") from error
 

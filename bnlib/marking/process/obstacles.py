@@ -4,6 +4,7 @@ import errno
 import re
 import socket
 import sys
+import traceback
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -11,6 +12,7 @@ from bnlib.marking.process.messages import Obstacle
 
 _REFUSED = {errno.EPERM, errno.EACCES, errno.EXDEV, errno.ENOSYS, errno.EFBIG, errno.EMFILE}
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.ENFILE, errno.EAGAIN, errno.EIO}
+_REFUSAL = re.compile(r"Operation not permitted|Permission denied|No working C\+\+ compiler")
 _NO_GPU = re.compile(r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|\b(CUDA|MPS)'? backend")
 
 
@@ -20,7 +22,7 @@ def obstacle_behind(error: BaseException, left_out: str = "") -> Obstacle | None
     `left_out` names an earlier command that was not run, and that may have made a missing file.
     """
     for each in _chain(error):
-        summary = f"{type(each).__name__}: {each}"
+        summary = "".join(traceback.format_exception_only(each)).strip()[:1000]
         if isinstance(each, ImportError | AttributeError):
             if obstacle := _missing(each, summary):
                 return obstacle
@@ -31,7 +33,9 @@ def obstacle_behind(error: BaseException, left_out: str = "") -> Obstacle | None
                 return Obstacle("refused", summary)
             if each.errno in _EXHAUSTED:
                 return Obstacle("machine", summary)
-        elif isinstance(each, RuntimeError | AssertionError):
+        else:
+            if _REFUSAL.search(summary):  # C libraries often pass on only the system's words
+                return Obstacle("refused", summary)
             if _NO_GPU.search(summary):
                 return Obstacle("gpu", summary)
             if "can't start new thread" in summary:

@@ -3,6 +3,7 @@
 import builtins
 import errno
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -48,6 +49,11 @@ _NOTEBOOK_MAGICS = [
     "qtconsole",
     "tensorflow_version",
 ]
+# Commands that leave no file behind. A package that is not installed is noticed on import.
+_HARMLESS = re.compile(
+    r"(pip3?|conda)\S* install|^%%script (false|true|echo)\b"
+    r"|^\s*(ls|pwd|cat|head|echo|nvidia-smi|false|true)\b[^>|;&]*$"
+)
 _MAX_FAILURES = 100
 
 
@@ -96,12 +102,17 @@ class Shell(InteractiveShell):
     def run(self, request: Run) -> Ran:
         """Run one cell."""
         self._request, self._statement, self._failures = request, -1, list[Failure]()
-        self.displayhook.text = ""
+        self.displayhook.text = self._left_out_here = ""
         self._stderr.seek(0)
         self._stderr.truncate()
         self.run_cell(request.source, store_history=True)
         sys.path_importer_cache.pop(os.getcwd(), None)  # the cell may have written a module
-        return Ran(self._failures, self._stderr.getvalue(), self.displayhook.text[:100])
+        return Ran(
+            self._failures,
+            self._stderr.getvalue(),
+            self.displayhook.text[:100],
+            self._left_out_here,
+        )
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
         """Run one statement, and return whether its cell stops there."""
@@ -142,8 +153,8 @@ class Shell(InteractiveShell):
 
     def system(self, cmd: str) -> None:
         """Leave out a `!command`. In Jupyter, too, its cell goes on whether or not it works."""
-        if not cmd.partition("install")[0].rstrip().endswith(("pip", "pip3", "conda")):
-            self.left_out = f"the command {cmd.strip()[:60]!r}"
+        if not _HARMLESS.search(cmd):
+            self.left_out = self._left_out_here = f"the command {cmd.strip()[:60]!r}"
 
     def getoutput(self, cmd: str, *_: Any, **__: Any) -> Any:
         """Refuse `x = !command`, since any value that we made up would be wrong."""
@@ -177,7 +188,9 @@ def the_shell() -> Shell:
         )
     shell.display_formatter.active_types = ["text/plain"]
     for name in _SCRIPT_MAGICS:
-        shell.register_magic_function(lambda _, __, n=name: shell.system(f"%%{n}"), "cell", name)
+        shell.register_magic_function(
+            lambda line, _, n=name: shell.system(f"%%{n} {line}"), "cell", name
+        )
     for name in _NOTEBOOK_MAGICS:
         shell.register_magic_function(lambda _: None, "line", name)
     shell.imitate_colab()

@@ -67,7 +67,7 @@ def prepare(order: Order) -> Callable[[int, int], None]:
         if order.scratch:
             os.chdir(order.scratch)
             homes = ("HOME", "USERPROFILE", "TMPDIR", "MPLCONFIGDIR")
-            os.environ.update(dict.fromkeys(homes, order.scratch))
+            os.environ.update(dict.fromkeys(homes, order.scratch), USER="student")
             tempfile.tempdir, sys.dont_write_bytecode = order.scratch, True
             try:
                 guard(Path(order.scratch))

@@ -64,8 +64,9 @@ class Watchdog:
 
     def _watch(self) -> None:
         while not self._done.wait(_TICK):
-            with self._lock, suppress(psutil.Error):  # a process that is gone needs no watching
-                self.overrun = self._time() or self._memory() or self._disk()
+            for look in (self._time, self._memory, self._disk, self._clock):
+                with self._lock, suppress(psutil.Error):  # the process or a thread has just ended
+                    self.overrun = self.overrun or look()
             if self.overrun:
                 return self._kill()
 
@@ -82,16 +83,21 @@ class Watchdog:
         self._cpu, self._last_look = cpu, now
         if self.used - self._used_before > self._limit:
             return Overrun(f"ran for more than {self._limit:g} seconds")
-        if now - self._began > PATIENCE * self._limit:
-            return Overrun("got too little of the processor's time", our_fault=True)
         return None
+
+    def _clock(self) -> Overrun | None:
+        if self._limit is None or time.monotonic() - self._began < PATIENCE * self._limit:
+            return None
+        return Overrun("got too little of the processor's time", our_fault=True)
 
     def _is_asleep(self) -> bool:
         """Whether no thread of it wants a processor. Only Linux tells that for each thread."""
         threads = [self._process]
-        if psutil.LINUX and self._process.num_threads() > 1:
-            threads = [psutil.Process(thread.id) for thread in self._process.threads()]
-        return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+        with suppress(psutil.NoSuchProcess):
+            if psutil.LINUX and self._process.num_threads() > 1:
+                threads = [psutil.Process(thread.id) for thread in self._process.threads()]
+            return all(thread.status() == psutil.STATUS_SLEEPING for thread in threads)
+        return False
 
     def _memory(self) -> Overrun | None:
         too_much = self._process.memory_info().rss > self._max_memory
