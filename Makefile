@@ -1,29 +1,38 @@
 # `make course` and `make test` each set up all that they need, in .venv.
+# docs/testing.md describes the other targets.
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# pip would compile on one core. Like pip, ignore the few files that are meant for another Python.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 \
+	--dist loadfile --no-loadscope-reorder
+NBVAL := --nbval-lax --nbval-current-env
 
-.PHONY: course test lint unit notebooks
+.PHONY: course test quick lint unit notebooks
 
 course: .venv/course-installed
 	$(BIN)/bnlib start
-
-test: lint unit notebooks
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-unit: .venv/dev-installed
-	$(PYTEST) --dist loadfile
+# One pytest run keeps every core busy. It takes the files in the order given, and the notebooks
+# come last because each is short, so that no core is left waiting for a long file at the end.
+test: lint
+	$(PYTEST) $(NBVAL) --claims-in-notebooks tests solutions course
 
-# A failed check fails a solved notebook. A blank one only has to run to its end.
+quick: lint
+	$(PYTEST) -m "not slow"
+
+unit: .venv/dev-installed
+	$(PYTEST)
+
 notebooks: .venv/dev-installed
-	BNLIB_STRICT=1 $(PYTEST) --dist loadfile --nbval-lax --nbval-current-env solutions/*.ipynb
-	$(PYTEST) --dist loadfile --nbval-lax --nbval-current-env course/*.ipynb
+	$(PYTEST) $(NBVAL) solutions course
 
 $(BIN)/python:
 	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('This needs Python 3.11 or later.')"
@@ -31,8 +40,10 @@ $(BIN)/python:
 
 .venv/course-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	$(COMPILE)
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[dev]"
+	$(COMPILE)
 	touch $@ .venv/course-installed

@@ -15,7 +15,7 @@ import zipfile
 from pathlib import Path
 
 import forked
-from bnlib import locations
+from bnlib import exercises, locations
 
 FROZEN = Path(__file__).with_name("frozen_lessons")
 FORWARD, BACKWARD = "04_forward_pass", "05_backward_pass"
@@ -103,6 +103,12 @@ class Notebook:
 
     def __bytes__(self):
         return json.dumps(self.json, ensure_ascii=False, indent=1).encode()
+
+
+def real_points(lesson):
+    """The automatic points of a lesson that the course ships."""
+    names = (name for name, home in exercises.lesson_of().items() if home == lesson)
+    return sum(exercises.find(name).points for name in names)
 
 
 def command(*words):

@@ -2,18 +2,35 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import settings
 
 from bnlib import locations
 from classroom import FROZEN, Class, run, save
+from environments import call
 
 # Test processes run side by side, and the lessons' budget is for one core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# The tests start hundreds of processes, which should not each compile the same modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# The notebooks under tests/ are data. nbval is for those in solutions/ and course/.
+collect_ignore_glob = ["*.ipynb"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+SLOW_FIXTURES = {"course", "lesson", "colab", "repository"}
+"""A test that uses one of these grades a class of its own, runs a lesson or installs packages."""
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +54,17 @@ def new_class(tmp_path_factory):
 @pytest.fixture
 def course(new_class):
     return new_class()
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """The working tree, as a git repository of its own."""
+    root = tmp_path_factory.mktemp("repository")
+    for name in ("bnlib", "course", "solutions"):
+        shutil.copytree(locations.ROOT / name, root / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(locations.ROOT / name, root)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
+        call("git", *words, cwd=root)
+    return root

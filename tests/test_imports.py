@@ -3,58 +3,118 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
 from bnlib import locations
 
-# What each part of the package may import, besides itself and the modules in `BASICS`.
 BASICS = {"errors", "files", "locations"}
-GRADING = {"grading", "marking", "checker"}
+"""Small modules that any other may import."""
 ALLOWED = {
     "__init__": {"diagnosis", "learner", "workspace"},
     "__main__": {"cli"},
-    "cli": {"authoring", "workspace", "grading"},
-    "grading": {"grading.intake", "grading.gradebook", "grading.reports", "authoring", *GRADING},
-    "grading.reports": {"grading.gradebook", *GRADING},
-    "grading.gradebook": {"grading.intake", "authoring", *GRADING},
-    "grading.intake": GRADING,
-    "workspace": {"marking", "marking.process", "exercises"},
+    "cli": {"authoring", "grading", "workspace"},
+    "grading": {"authoring", "marking", "checker"},
+    "workspace": {"marking", "exercises"},
     "authoring": {"marking", "exercises"},
-    "marking": {"marking.process", "exercises", "checker"},
-    "marking.process": {"marking", "exercises", "checker"},
+    "marking": {"exercises", "checker"},
     "learner": {"exercises", "checker"},
+    "lab": {"exercises", "nn", "reference"},
     "exercises": {"checker", "reference"},
-    "lab": {"nn", "reference", "exercises"},
     "diagnosis": {"reference"},
     "nn": {"kernels", "reference"},
     "kernels": {"reference"},
 }
-ALLOWED["grading"].add("marking.process")
+"""The other packages that each may import. One that is not listed imports none."""
+
+INTAKE, MARKING = "bnlib.grading.intake", "bnlib.marking"
+GRADEBOOK, REPORTS = "bnlib.grading.gradebook", "bnlib.grading.reports"
+RUNNING_CODE = (f"{MARKING}.job", f"{MARKING}.marks", f"{MARKING}.process")
+
+TREES = {
+    ".".join(path.relative_to(locations.PACKAGE.parent).with_suffix("").parts): ast.parse(
+        path.read_bytes()
+    )
+    for path in locations.PACKAGE.rglob("*.py")
+}
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
+@cache
+def imports(module):
+    """The dotted names that a module imports anywhere, in its functions too."""
+    names = set()
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            assert not node.level, f"{module} has a relative import"
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return names
 
 
-def part_of(names):
-    """The innermost part of the package that holds a module."""
-    return ".".join(names[:2]) if ".".join(names[:2]) in ALLOWED else names[0]
+def within(name, *packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-def test_the_direction_of_imports():
-    for path in locations.PACKAGE.rglob("*.py"):
-        part = part_of(path.relative_to(locations.PACKAGE).with_suffix("").parts)
-        names = list(imported(path))
-        ours = {part_of(name[1:]) for name in names if name[0] == "bnlib"}
-        assert ours <= {part, *BASICS, *ALLOWED.get(part, ())}, path
-        if any(name[0] == "nbgrader" for name in names):
-            assert part.startswith("grading") or path.name == "release.py", path
+def modules_in(*packages):
+    assert all(any(within(name, package) for name in TREES) for package in packages), packages
+    return {name for name in TREES if within(name, *packages)}
+
+
+def importers_of(*packages):
+    return {name for name in TREES if any(within(each, *packages) for each in imports(name))}
+
+
+def reached_from(package):
+    """The modules that a package imports, directly or by way of others."""
+    reached, new = set(), modules_in(package)
+    while new:
+        reached |= new
+        names = {name for module in new for name in imports(module)}
+        new = {m for m in TREES if any(within(name, m) for name in names)} - reached
+    return reached
+
+
+def test_each_package_imports_only_those_below_it():
+    for module in TREES:
+        package = module.split(".")[1]
+        ours = {name.split(".")[1] for name in imports(module) if name.startswith("bnlib.")}
+        assert ours <= {package, *BASICS, *ALLOWED.get(package, ())}, module
+
+
+@pytest.mark.parametrize(
+    ("step", "later"),
+    [
+        # To tell which lesson a file is, intake reads it with marking's reader. It runs nothing.
+        (INTAKE, (*RUNNING_CODE, GRADEBOOK, REPORTS)),
+        (MARKING, (GRADEBOOK, REPORTS)),
+        (GRADEBOOK, (REPORTS,)),
+    ],
+    ids=["intake", "marking", "gradebook"],
+)
+def test_an_answer_goes_from_intake_to_marking_to_the_gradebook_to_the_reports(step, later):
+    """A step may import the types that the steps before it hand over, and nothing after it."""
+    assert not reached_from(step) & modules_in(*later)
+
+
+def test_the_reports_do_not_go_back_to_the_downloads():
+    assert not importers_of(INTAKE) & modules_in(REPORTS)
+
+
+def test_only_the_reports_and_a_learners_check_make_html_of_a_verdict():
+    def makes_html(module):
+        attributes = {getattr(node, "attr", "") for node in ast.walk(TREES[module])}
+        names = {name.rpartition(".")[2] for name in imports(module)}
+        return (attributes | names) & {"_repr_html_", "panel", "with_code"}
+
+    assert set(filter(makes_html, TREES)) - modules_in(REPORTS) == {"bnlib.learner"}
+    writers = importers_of("html.escape", "jinja2", "markupsafe")
+    assert not writers & modules_in(INTAKE, MARKING, GRADEBOOK)
+
+
+def test_learners_need_no_nbgrader():
+    assert importers_of("nbgrader") <= modules_in("bnlib.grading", "bnlib.authoring.release")
 
 
 @pytest.mark.parametrize(
@@ -64,13 +124,10 @@ def test_the_direction_of_imports():
         ("import bnlib; bnlib.judge('batchnorm_backward', print)", "torch matplotlib numba"),
         ("import bnlib; bnlib.reference.numpy_bn; bnlib.progress", "torch nbgrader nbformat"),
         ("import bnlib; bnlib.nn.BatchNorm2d(3); bnlib.diagnose", "numba triton matplotlib"),
-        *(
-            (f"import runpy; runpy.run_path({str(source)!r})", "torch")
-            for source in sorted(locations.SOLUTIONS.glob("src/0[1246]_*.py"))
-        ),
     ],
 )
 def test_what_stays_unloaded(code, absent):
+    """`test_colab.py` shows in the same way that the NumPy lessons never load torch."""
     probe = (
         f"{code}\nimport sys\nprint('loaded:', [n for n in {absent.split()} if n in sys.modules])"
     )

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from bnlib import exercises, locations
 from classroom import FORWARD, FULL, WRONG, Class, Notebook, run, save
 
@@ -43,6 +45,7 @@ def test_autograde_feedback_and_export(course, tmp_path):
     assert course.scores() == {"solved": FULL + 3, "blank": 0, "wrong": FULL - 3}
 
 
+@pytest.mark.slow
 def test_every_lesson_gives_full_marks_solved_and_none_blank(tmp_path):
     run(tmp_path, "bnlib", "teach", "stock")
     stock = Class(tmp_path / "stock")

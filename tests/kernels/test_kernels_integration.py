@@ -74,6 +74,7 @@ def test_update_bn_recomputes_the_statistics(x):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.slow
 def test_tracers_record_the_reference(x):
     layer = FusedBatchNorm2d(3, relu=True).eval()
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
@@ -128,6 +129,7 @@ def test_several_python_threads_at_once(three_threads):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.slow
 def test_compilers_load_late_and_a_forked_child_runs():
     source = """
         import os, signal, sys, torch
@@ -145,6 +147,7 @@ def test_compilers_load_late_and_a_forked_child_runs():
     assert python(source).split() == ["False", "False", "0", "False"]
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_warm_up():
     bnlib.kernels.warm_up()
     source = """
@@ -165,6 +168,7 @@ def test_nothing_compiles_after_warm_up():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is found in Linux's way")
+@pytest.mark.slow
 def test_runs_with_nowhere_to_cache(tmp_path):
     package = tmp_path / "bnlib"
     shutil.copytree(bnlib.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -21,6 +21,7 @@ from bnlib.kernels.contract import Settings  # noqa: E402
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
 
 
+@pytest.mark.slow
 def test_the_kernel_suite_passes_in_the_interpreter():
     # Triton reads the variable as it is imported, so this takes a process of its own.
     suite = Path(__file__).with_name("test_kernels.py")
@@ -66,6 +67,7 @@ def resources(compiled, folder):
     return {name: int(count) for name, count in re.findall(r"(REG|STACK):(\d+)", report)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("capability", "shape", "layout", "dtype", "training", "count", "wide_loads"),
     [

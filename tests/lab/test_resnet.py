@@ -39,6 +39,7 @@ def test_the_structure_is_that_of_resnet_18():
     assert model(torch.zeros(2, 3, 32, 32)).shape == (2, 1000)
 
 
+@pytest.mark.slow
 def test_the_checkpoint_recognizes_the_photograph():
     model = resnet.pretrained()
     if model is None:
@@ -49,6 +50,7 @@ def test_the_checkpoint_recognizes_the_photograph():
     assert set(best.tolist()) <= {bow_tie, military_uniform, suit}
 
 
+@pytest.mark.slow
 def test_a_cached_checkpoint_needs_no_network(empty_cache, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     folder, commit = empty_cache / f"models--{resnet.CHECKPOINT.replace('/', '--')}", "0" * 40
@@ -62,6 +64,7 @@ def test_a_cached_checkpoint_needs_no_network(empty_cache, monkeypatch):
     assert printed_by(code) == "False 7.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listening", [False, True], ids=["refuses", "never answers"])
 def test_an_unreachable_server_gives_none_in_silence(listening, empty_cache, monkeypatch):
     with socket.socket() as server:
@@ -72,6 +75,7 @@ def test_an_unreachable_server_gives_none_in_silence(listening, empty_cache, mon
         assert printed_by("print(resnet.pretrained())") == "None"
 
 
+@pytest.mark.slow
 def test_offline_lesson_13_says_so_and_its_text_still_holds(empty_cache, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     notebook = nbformat.read(locations.SOLUTIONS / "13_real_checkpoints.ipynb", as_version=4)

@@ -6,11 +6,18 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from bnlib import exercises
 from bnlib.locations import START_PAGE
-from classroom import FORWARD, FULL, RIGHT, WRITTEN, WRONG, Notebook, command, run
+from classroom import FORWARD, FULL, RIGHT, WRITTEN, WRONG, Notebook, command, real_points, run
 from jupyterlab_session import BROWSER, notebook, run_cell, session
 
-pytestmark = pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium"),
+]
+
+SLIDER = """from bnlib.lab import plots, sliders
+sliders.explore(lambda rate: plots.curves({"": [0, rate]}, xlabel="x", ylabel="y"), rate=([1, 2], 1))"""
 
 
 def eventually(condition):
@@ -21,7 +28,7 @@ def eventually(condition):
     raise TimeoutError
 
 
-def test_from_the_start_page_to_a_green_check(tmp_path):
+def test_from_the_start_page_to_a_green_check_and_a_slider(tmp_path):
     with session(command("bnlib", "start"), tmp_path) as (page, _):
         page.get_by_role("link", name="4. The forward pass").click()
         lesson = notebook(page, FORWARD)
@@ -37,22 +44,22 @@ def test_from_the_start_page_to_a_green_check(tmp_path):
         page.keyboard.press("ControlOrMeta+s")
         saved = tmp_path / "workspace" / f"{FORWARD}.ipynb"
         eventually(lambda: b"batchnorm_forward: passed" in saved.read_bytes())
-        assert f"{FORWARD} 3 / 8" in " ".join(run(tmp_path, "bnlib", "progress").split())
+        points = f"{exercises.find('batchnorm_forward').points} / {real_points(FORWARD)}"
+        assert f"{FORWARD} {points}" in " ".join(run(tmp_path, "bnlib", "progress").split())
 
         lesson.get_by_role("link", name="All lessons").click()
-        expect(run_cell(notebook(page, START_PAGE), "bnlib.progress()")).to_contain_text("3 / 8")
+        expect(run_cell(notebook(page, START_PAGE), "bnlib.progress()")).to_contain_text(points)
+
+        expect_a_slider_to_redraw_its_plot(page)
 
 
-def test_a_slider_redraws_its_plot(tmp_path):
-    code = """from bnlib.lab import plots, sliders
-sliders.explore(lambda rate: plots.curves({"": [0, rate]}, xlabel="x", ylabel="y"), rate=([1, 2], 1))"""
-    with session(command("bnlib", "start"), tmp_path) as (page, _):
-        run_cell(notebook(page, START_PAGE), "bnlib.progress()", code)
-        picture = page.locator("img.widget-image")
-        before = picture.get_attribute("src")
-        page.locator(".noUi-handle").press("ArrowRight")
-        expect(page.locator(".widget-readout")).to_have_text("2")
-        expect(picture).not_to_have_attribute("src", before)
+def expect_a_slider_to_redraw_its_plot(page):
+    run_cell(notebook(page, START_PAGE), "bnlib.progress()", SLIDER)
+    picture = page.locator("img.widget-image")
+    before = picture.get_attribute("src")
+    page.locator(".noUi-handle").press("ArrowRight")
+    expect(page.locator(".widget-readout")).to_have_text("2")
+    expect(picture).not_to_have_attribute("src", before)
 
 
 def test_a_mark_from_the_formgrader_reaches_the_csv(course):

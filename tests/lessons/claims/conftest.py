@@ -1,4 +1,7 @@
-"""Runs a lesson's own cells on seeds that the lesson does not use."""
+"""Runs a lesson's own cells on two seeds that the lesson does not use.
+
+`make test` does without this fixture, and tests the same claims as `claim_runs.py` describes.
+"""
 
 import re
 from types import SimpleNamespace
@@ -7,16 +10,14 @@ import matplotlib.pyplot as plt
 import pytest
 
 from bnlib import locations
+from claim_runs import SEEDS, with_seed
 
 
-@pytest.fixture(scope="module", params=[100, 200], ids="seed {}".format)
+@pytest.fixture(scope="module", params=SEEDS, ids="seed {}".format)
 def lesson(request):
     """The variables of lesson NN after its last cell, for the tests in `test_NN_*.py`."""
     path = locations.SOLUTIONS / "src" / request.path.name.removeprefix("test_")
-    source, count = re.subn(
-        r"^SEED = 0$", f"SEED = {request.param}", path.read_text(encoding="utf-8"), flags=re.M
-    )
-    assert count == 1
+    source = with_seed(path.read_text(encoding="utf-8"), request.param)
     plt.switch_backend("Agg")
     variables = {"__name__": "lesson"}
     for cell in re.split(r"^# %%.*$", source, flags=re.M):
