@@ -1,14 +1,15 @@
-"""An instructor's folder: a standard nbgrader course, with our own few facts in `.bnlib/`."""
+"""An instructor's folder: a standard nbgrader course, with our own files in `.bnlib/`."""
 
 import json
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import sqlalchemy as sql
 from filelock import FileLock, Timeout
 from jupyter_core.paths import jupyter_config_path
-from nbgrader.api import Gradebook
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Application
 
@@ -24,7 +25,10 @@ class State:
     seed: int
     """The seed of this class's test cases, so that a regrade gives the same marks."""
     lessons: dict[str, str]
-    """The SHA-256 of each lesson as it was handed over. One that is gone was dropped on purpose."""
+    """The SHA-256 of each lesson that `teach` has offered.
+
+    A lesson that is listed here but missing from `source/` was dropped on purpose.
+    """
     format: int = FORMAT
 
     @classmethod
@@ -33,16 +37,19 @@ class State:
             fields = json.loads((root / STATE).read_bytes())
             if fields["format"] > FORMAT:
                 raise UserError(f"{root} was made by a later version of the course. Upgrade first.")
-            return cls(**fields)
+            return cls(operator.index(fields["seed"]), {**fields["lessons"]}, fields["format"])
         except (ValueError, TypeError, KeyError) as error:
-            raise UserError(f"{root / STATE} is damaged. Restore it from a backup.") from error
+            raise UserError(
+                f"{root / STATE} is damaged. Restore it from a backup. Or delete it and run "
+                "`bnlib teach` there, which keeps your marks and draws new test cases."
+            ) from error
 
     def write(self, root: Path) -> None:
         files.write(root / STATE, json.dumps(vars(self), indent=1))
 
 
 class Course:
-    """The folders, settings and gradebook, as nbgrader itself would find them."""
+    """The folders and settings, as nbgrader itself would find them."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -50,11 +57,15 @@ class Course:
         loader = Application(raise_config_file_errors=True)
         try:
             loader.load_config_file("nbgrader_config.py", [str(self.root), *jupyter_config_path()])
+            self.config = loader.config
+            self.config.CourseDirectory.root = str(self.root)
+            self.directories = CourseDirectory(config=self.config)
+            url = sql.make_url(self.directories.db_url)
         except Exception as error:
             raise UserError(f"nbgrader_config.py does not load: {error!r}") from error
-        self.config = loader.config
-        self.config.CourseDirectory.root = str(self.root)
-        self.directories = CourseDirectory(config=self.config)
+        if url.get_backend_name() == "sqlite" and url.database:
+            # nbgrader's commands run in the root, but ours also run in the folders below it.
+            self.directories.db_url = f"sqlite:///{self.root / url.database}"
         self.collected = self.root / "collected"
 
     @classmethod
@@ -77,9 +88,6 @@ class Course:
         for lesson, paths in found.items():
             found[lesson] = [path for path in paths if path.stem == lesson] or paths
         return {lesson: paths[0] for lesson, paths in found.items() if len(paths) == 1}
-
-    def gradebook(self) -> Gradebook:
-        return Gradebook(self.directories.db_url, self.directories.course_id or "default_course")
 
 
 @contextmanager

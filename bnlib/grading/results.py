@@ -12,7 +12,9 @@ from nbgrader.api import Gradebook
 from bnlib import files
 from bnlib.grading.course import Course
 from bnlib.grading.gradebook import assignments
-from bnlib.grading.gradebook.items import answer_digest
+from bnlib.grading.gradebook.manual import answer_digests
+from bnlib.grading.gradebook.maximum import cap_manual_marks
+from bnlib.grading.gradebook.penalties import apply_late_penalties
 from bnlib.grading.gradebook.recorder import Recorder
 from bnlib.grading.intake.submissions import Submission
 from bnlib.grading.reports import autograded
@@ -41,7 +43,7 @@ class Results:
         done = self._recorder.fingerprints()
         for submission in submissions:
             stored = done.pop((submission.lesson, submission.sender.student), None)
-            intact = submission.problem or self._autograded(submission).exists()
+            intact = submission.problem or _is_whole(self._autograded(submission))
             if force or not (stored == self._fingerprint(submission) and intact):
                 yield submission
         self._recorder.forget_problems(set(done))
@@ -50,10 +52,11 @@ class Results:
         """The commit comes last: if we are killed before it, the next run does these again."""
         for submission, outcome in finished:
             notebook = "" if outcome.problem else self._autograded(submission).stem
-            may_work_next_time = outcome.problem and not submission.problem
+            trouble = any(mark.trouble for mark in outcome.marks.values())
+            may_work_next_time = trouble or (outcome.problem and not submission.problem)
             fingerprint = "" if may_work_next_time else self._fingerprint(submission)
-            earlier = partial(self._digests_of_stock, submission)
-            self._recorder.record(submission, notebook, fingerprint, outcome, earlier)
+            shown = partial(self._digests_shown, submission)
+            self._recorder.record(submission, notebook, fingerprint, outcome, shown)
             if not outcome.problem:
                 released = self._assignment(submission.lesson)[1]
                 notes = submission.all_flags + submission.all_repairs
@@ -63,8 +66,9 @@ class Results:
         self._recorder.commit()
 
     def finish(self) -> None:
-        """Bring the late penalties up to date, once every result is saved."""
-        self._recorder.apply_late_penalties(self._course.config)
+        """Bring what depends on manual marks up to date, once every result is saved."""
+        cap_manual_marks(self._gradebook)
+        apply_late_penalties(self._gradebook, self._course.config)
 
     def _prepare(self, lesson: str) -> tuple[Template, str]:
         source = self._sources[lesson]
@@ -92,13 +96,21 @@ class Results:
             for name, content in receipts.items():
                 files.write(self._course.folder(step, *where) / name, content)
 
-    def _digests_of_stock(self, submission: Submission) -> dict[str, str]:
-        """The answers that `nbgrader autograde` saw, to which any manual marks belong."""
+    def _digests_shown(self, submission: Submission) -> dict[str, str]:
+        """Of the answers in `autograded/`, for manual marks of which we have no record."""
         template = self._assignment(submission.lesson)[0]
         with suppress(FileNotFoundError, Unreadable):
             work = find_work(template, read_cells(self._autograded(submission).read_bytes()))
-            return {cell.grade_id: answer_digest(cell, template, work) for cell in template.graded}
+            return answer_digests(template, work)
         return {}
+
+
+def _is_whole(notebook: Path) -> bool:
+    """Whether a notebook is there and was not cut short, without the cost of parsing it."""
+    try:
+        return notebook.read_bytes().rstrip().endswith(b"}")
+    except FileNotFoundError:
+        return False
 
 
 def _is_plain(path: Path) -> bool:

@@ -2,10 +2,8 @@
 
 import hashlib
 import io
-import os
 import re
 import secrets
-import sysconfig
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,28 +12,10 @@ import nbformat
 
 from bnlib import files, locations
 from bnlib.errors import UserError
-from bnlib.grading.course import STATE, Course, State, exclusive
+from bnlib.grading import configuration
+from bnlib.grading.course import FORMAT, STATE, Course, State, exclusive
 from bnlib.grading.gradebook.assignments import prepare
-
-_CONFIG = """\
-from pathlib import Path
-
-c = get_config()
-
-c.CourseDirectory.course_id = "batchnorm"
-c.CourseDirectory.root = str(Path(__file__).resolve().parent)
-
-# `nbgrader export` quotes names, and gives no zero to a submission that needs attention.
-c.ExportApp.plugin_class = "bnlib.grading.export.Export"
-
-# For `nbgrader autograde`, which also runs the experiments. It gives full marks to a test that
-# carries the tag for skipping, so that tag is one that no student knows.
-c.Execute.timeout = 300
-c.Execute.skip_cells_with_tag = "{secret}"
-
-# Uncomment to give no marks to work that is handed in after the due date.
-# c.LateSubmissionPlugin.penalty_method = "zero"
-"""
+from bnlib.grading.gradebook.opening import opened, require_sound
 
 
 def teach(root: Path, only: Sequence[str] = ()) -> None:
@@ -44,15 +24,13 @@ def teach(root: Path, only: Sequence[str] = ()) -> None:
         raise UserError(f"{root} is a file. Name a folder for the course.")
     solved = locations.lessons(locations.SOLUTIONS)
     wanted = {locations.lesson_named(name, solved) for name in only}
-    # To make a gradebook, nbgrader runs `alembic`, which lies beside this Python's other commands.
-    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 
     with exclusive(root):
         if not (root / STATE).exists():
             State(seed=secrets.randbits(32), lessons={}).write(root)
-        if not (root / "nbgrader_config.py").exists():
-            files.write(root / "nbgrader_config.py", _CONFIG.format(secret=secrets.token_hex(8)))
+        configuration.install(root)
         course = Course(root)
+        has_gradebook = require_sound(course.directories)
         for lesson, path in solved.items():
             text = _as_source(path)
             digest = hashlib.sha256(text.encode()).hexdigest()
@@ -68,17 +46,31 @@ def teach(root: Path, only: Sequence[str] = ()) -> None:
                     f"with --lessons {lesson[:2]}"
                 )
         course.state.write(root)
-        _release(course)
+        _release_lessons(course, is_up_to_date=has_gradebook and course.state.format == FORMAT)
+        _release_library(course)
         course.folder("submitted").mkdir(exist_ok=True)
+    if warning := configuration.export_warning(course.config):
+        print(warning)
     print(f"The course in {root} has {len(course.sources())} lessons. Hand out those in release/.")
 
 
-def _release(course: Course) -> None:
-    with course.gradebook() as gradebook:
-        for lesson, source in course.sources().items():
-            target = course.folder("release", lesson) / source.name
-            if lesson in course.state.lessons and not target.exists():
-                files.write(target, nbformat.writes(prepare(course, gradebook, lesson, source)[1]))
+def _release_lessons(course: Course, is_up_to_date: bool) -> None:
+    """Write the lessons that `release/` lacks. With none to write, the gradebook is left alone."""
+    missing = {
+        lesson: source
+        for lesson, source in course.sources().items()
+        if lesson in course.state.lessons
+        and not (course.folder("release", lesson) / source.name).exists()
+    }
+    if missing or not is_up_to_date:
+        with opened(course) as gradebook:
+            for lesson, source in missing.items():
+                released = prepare(course, gradebook, lesson, source)[1]
+                target = course.folder("release", lesson) / source.name
+                files.write(target, nbformat.writes(released))
+
+
+def _release_library(course: Course) -> None:
     files.write(course.folder("release") / f"{locations.ARCHIVE}.zip", _archive())
     if not (glossary := course.folder("release") / "glossary.md").exists():
         files.write(glossary, (locations.COURSE / glossary.name).read_bytes())

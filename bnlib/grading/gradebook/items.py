@@ -1,13 +1,12 @@
 """What the gradebook keeps of each graded cell: the answer, its mark and the verdicts on it."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from bnlib.checker.verdict import Listing, Verdict
-from bnlib.grading.markdown import inert
+from bnlib.grading.gradebook.manual import answer_cells
 from bnlib.marking.answers import Work
-from bnlib.marking.cells import Cell, pictures, split_checks, text_of
+from bnlib.marking.cells import split_checks, text_of
 from bnlib.marking.marks import Mark
 from bnlib.marking.template import Template
 
@@ -17,13 +16,15 @@ MAX_ANSWER = 20_000
 
 @dataclass(frozen=True)
 class Item:
+    """One graded cell of one submission."""
+
     auto_score: float | None
     """None if a person has to give the mark."""
-    digest: str
-    """Changes when the answer does. A manual mark counts only while the digest is the same."""
     answer: str
     exercises: list[str]
     verdicts: list[Verdict]
+    for_marker: str = ""
+    """Shown in the class report and nowhere else, since it may quote hidden tests."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"verdicts": [_verdict_to_json(each) for each in self.verdicts]}
@@ -42,23 +43,12 @@ def items_of(template: Template, work: Work, marks: dict[str, Mark]) -> dict[str
         mark = marks.get(cell.grade_id, Mark(0.0 if untouched else None, []))
         items[cell.grade_id] = Item(
             auto_score=mark.score,
-            digest=answer_digest(cell, template, work),
-            answer=text_of(_answer(cell, template, work))[:MAX_ANSWER],
+            answer=text_of(answer_cells(work, template.slots_of(cell)))[:MAX_ANSWER],
             exercises=split_checks(cell.source)[0],
             verdicts=mark.verdicts,
+            for_marker=mark.for_marker,
         )
     return items
-
-
-def answer_digest(cell: Cell, template: Template, work: Work) -> str:
-    """A digest of the answer that this cell marks. Spacing does not change it."""
-    cells = _answer(cell, template, work)
-    words = inert(text_of(cells)).split()
-    return hashlib.sha256(repr((words, pictures(cells))).encode()).hexdigest()[:16]
-
-
-def _answer(cell: Cell, template: Template, work: Work) -> list[Cell]:
-    return [found for name in template.slots_of(cell) for found in work.answers.get(name, [])]
 
 
 def _verdict_to_json(verdict: Verdict) -> dict[str, Any]:

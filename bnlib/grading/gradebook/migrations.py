@@ -7,20 +7,36 @@ from typing import Any
 import sqlalchemy as sql
 from nbgrader.api import Gradebook
 
-from bnlib.grading.gradebook.tables import RESULTS
+from bnlib.grading.gradebook.manual import Basis, Manual, SetAside
+from bnlib.grading.gradebook.tables import RESULTS, editing
 
 
 def migrate(gradebook: Gradebook) -> None:
-    """Upgrade every row that needs it. Running this twice, as after a crash, does no harm."""
-    if not sql.inspect(gradebook.engine).has_table(RESULTS.name):
-        return
-    rows = gradebook.db.execute(sql.select(*RESULTS.c["lesson", "student", "items"])).all()
-    for lesson, student, items in rows:
-        if items and any("outcomes" in item for item in items.values()):
-            upgraded = {name: _from_format_1(item) for name, item in items.items()}
-            row = RESULTS.update().filter_by(lesson=lesson, student=student)
-            gradebook.db.execute(row, {"items": upgraded})
+    """Make our table, or upgrade it. Running this twice, as after a crash, does no harm.
+
+    It goes by what the gradebook holds and not by the course's format, so that a backup from
+    before an upgrade can be restored.
+    """
+    RESULTS.create(gradebook.engine, checkfirst=True)
+    present = {column["name"] for column in sql.inspect(gradebook.engine).get_columns(RESULTS.name)}
+    for column in RESULTS.c:
+        if column.name not in present:
+            gradebook.db.execute(sql.text(f"ALTER TABLE {RESULTS.name} ADD {column.name} JSON"))
+    in_format_1 = sql.select(*RESULTS.c["lesson", "student"]).where(RESULTS.c.bases.is_(None))
+    for lesson, student in gradebook.db.execute(in_format_1).all():
+        with editing(gradebook, lesson, student) as row:
+            _upgrade(row)
     gradebook.db.commit()
+
+
+def _upgrade(row: dict[str, Any]) -> None:
+    """Format 1 kept the answer's digest in its item, and set aside at most one mark per cell."""
+    for name, item in (row["items"] or {}).items():
+        row["bases"][name] = vars(Basis(item["digest"]))
+        row["items"][name] = _from_format_1(item)
+    for name, (digest, mark, extra) in row["set_aside"].items():
+        entry = SetAside(manual=list(Manual(mark, extra)), basis=vars(Basis(digest)))
+        row["set_aside"][name] = [entry]
 
 
 def _from_format_1(item: dict[str, Any]) -> dict[str, Any]:
@@ -31,7 +47,7 @@ def _from_format_1(item: dict[str, Any]) -> dict[str, Any]:
             item["outcomes"], item["verdicts"], strict=True
         )
     ]
-    kept = {key: item[key] for key in ("auto_score", "digest", "answer", "exercises")}
+    kept = {key: item[key] for key in ("auto_score", "answer", "exercises")}
     return kept | {"verdicts": verdicts}
 
 

@@ -2,45 +2,57 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from nbgrader import api
-from nbgrader.preprocessors import AssignLatePenalties
-from traitlets.config import Config
 
+from bnlib.grading.gradebook import rows
 from bnlib.grading.gradebook.items import Item, items_of
-from bnlib.grading.gradebook.tables import ATTENTION, GRADED, REPAIRED, RESULTS
+from bnlib.grading.gradebook.manual import Basis, Manual, bases_of, settle
+from bnlib.grading.gradebook.maximum import as_given
+from bnlib.grading.gradebook.tables import ATTENTION, GRADED, REPAIRED, RESULTS, editing
 from bnlib.grading.intake.submissions import Submission
 from bnlib.marking.job import Outcome
 
+Digests = Callable[[], dict[str, str]]
+
+
+class _Layout(NamedTuple):
+    """The ids under which nbgrader knows an assignment, its notebook and its cells."""
+
+    assignment: str
+    notebook: str
+    graded: dict[str, str]
+    commented: dict[str, str]
+
 
 class Recorder:
-    """nbgrader's own methods commit after every cell, which is slow and not atomic."""
+    """Enters outcomes. Nothing is stored until `commit` is called."""
 
     def __init__(self, gradebook: api.Gradebook) -> None:
-        RESULTS.create(gradebook.engine, checkfirst=True)
         self._gradebook, self._db = gradebook, gradebook.db
-        self._layouts: dict[str, tuple[str, str, dict[str, str], dict[str, str]]] = {}
+        self._layout = cache(self._find_layout)
 
     def fingerprints(self) -> dict[tuple[str, str], str]:
-        """Of each result that the gradebook still holds, by (lesson, student)."""
+        """The fingerprint of each result that the gradebook still holds, by (lesson, student)."""
         submitted = sql.select(api.Assignment.name, api.SubmittedAssignment.student_id).join(
             api.SubmittedAssignment
         )
-        held = set(self._db.execute(submitted).tuples())
-        rows = self._db.execute(
+        held = set(map(tuple, self._db.execute(submitted)))
+        found = self._db.execute(
             sql.select(*RESULTS.c["lesson", "student", "fingerprint", "status"])
         )
         return {
-            row[:2]: row[2] if row[:2] in held or row.status == ATTENTION else "" for row in rows
+            row[:2]: row[2] if row[:2] in held or row.status == ATTENTION else "" for row in found
         }
 
     def forget_problems(self, gone: set[tuple[str, str]]) -> None:
         """Drop the reports on files that are no longer there, or no longer matter."""
+        never_graded = RESULTS.delete().where(RESULTS.c["items"].is_(None))
         for lesson, student in gone:
-            never_graded = RESULTS.c["items"].is_(None)
-            self._db.execute(RESULTS.delete().where(_this(lesson, student), never_graded))
+            self._db.execute(never_graded.filter_by(lesson=lesson, student=student))
         self.commit()
 
     def record(
@@ -49,128 +61,133 @@ class Recorder:
         notebook: str,
         fingerprint: str,
         outcome: Outcome,
-        earlier_digests: Callable[[], dict[str, str]],
+        shown: Digests,
     ) -> None:
-        """Enter one outcome. `earlier_digests` tells what stock nbgrader graded, if it did."""
-        lesson, student = submission.lesson, submission.sender.student
-        old = self._db.execute(RESULTS.select().where(_this(lesson, student))).mappings().first()
-        row: dict[str, Any] = {"name": submission.sender.name, "fingerprint": fingerprint}
-        if outcome.problem:  # whatever was marked before stays, and does not count meanwhile
-            row |= {"status": ATTENTION, "repairs": [], "flags": [outcome.problem]}
-        else:
-            before = old and old["items"]
-            digests = {name: item["digest"] for name, item in before.items()} if before else None
-            set_aside = dict((old and old["set_aside"]) or {})
-            items = items_of(submission.template, submission.work, outcome.marks)
-            self._enter(submission, notebook, items, digests or earlier_digests(), set_aside)
+        """Enter one outcome. `shown` gives the digests of the answers now in the formgrader."""
+        with editing(self._gradebook, submission.lesson, submission.sender.student) as row:
+            row |= {"name": submission.sender.name, "fingerprint": fingerprint}
+            if outcome.problem:  # whatever was marked before stays, and does not count meanwhile
+                row |= {"status": ATTENTION, "repairs": [], "flags": [outcome.problem]}
+                return
+            found = (submission.template, submission.work, outcome.marks)
+            items, bases = items_of(*found), bases_of(*found)
+            layout = self._layout(submission.lesson, notebook)
+            self._enter(submission, layout, row, items, bases, cache(shown))
             repairs, flags = submission.all_repairs, submission.all_flags
             row |= {
                 "status": REPAIRED if repairs or flags else GRADED,
                 "repairs": repairs,
                 "flags": flags,
                 "items": {name: item.to_json() for name, item in items.items()},
-                "set_aside": set_aside,
+                "bases": {name: vars(basis) for name, basis in bases.items()},
+                "troubles": {name: m.trouble for name, m in outcome.marks.items() if m.trouble},
             }
-        if old:
-            self._db.execute(RESULTS.update().where(_this(lesson, student)), row)
-        else:
-            self._db.execute(RESULTS.insert(), row | {"lesson": lesson, "student": student})
 
     def commit(self) -> None:
         self._db.commit()
 
-    def apply_late_penalties(self, config: Config) -> None:
-        """Ask nbgrader's plugin afresh, since due dates and marks change between runs."""
-        plugin = AssignLatePenalties(config=config).plugin_class(config=config)
-        notebooks = self._db.query(api.SubmittedNotebook).join(api.SubmittedAssignment)
-        could_be_late = sql.or_(
-            api.SubmittedAssignment.timestamp > api.Assignment.duedate,
-            api.SubmittedNotebook.late_submission_penalty.is_not(None),
-        )
-        for notebook in notebooks.join(api.Assignment).filter(could_be_late):
-            handed_in, penalty = notebook.assignment, None
-            if handed_in.assignment.duedate and (late := handed_in.total_seconds_late):
-                penalty = plugin.late_submission_penalty(handed_in.student_id, notebook.score, late)
-            notebook.late_submission_penalty = penalty and min(max(penalty, 0), notebook.score)
-        self.commit()
-
     def _enter(
         self,
         submission: Submission,
-        notebook: str,
+        layout: _Layout,
+        row: dict[str, Any],
         items: dict[str, Item],
-        digests: dict[str, str],
-        set_aside: dict[str, Any],
+        bases: dict[str, Basis],
+        shown: Digests,
     ) -> None:
-        assignment_id, notebook_id, graded, commented = self._layout(submission.lesson, notebook)
-        sender = submission.sender
-        # The formgrader writes a student's name into its pages as it stands.
-        name = re.sub(r'[<>"]', "", sender.name) or None
-        self._one(api.Student, {"id": sender.student}, last_name=name)
-        handed_in = self._one(
-            api.SubmittedAssignment, {"assignment_id": assignment_id, "student_id": sender.student}
-        )
-        self._set(api.SubmittedAssignment, handed_in, timestamp=sender.moment)
-        work = self._one(
-            api.SubmittedNotebook, {"notebook_id": notebook_id, "assignment_id": handed_in["id"]}
-        )
+        """Write nbgrader's grades and comments, and keep in `row` those that stop counting."""
+        notebook = self._submitted_notebook(submission, layout)
+        grades = rows.CellRows(self._gradebook, api.Grade, notebook["id"])
+        comments = rows.CellRows(self._gradebook, api.Comment, notebook["id"])
+        new_grades, new_comments = [], []
         flagged = bool(submission.all_flags)
 
-        for grade_id, cell_id in graded.items():
-            item = items[grade_id]
-            automatic = {"auto_score": item.auto_score}
-            fresh = automatic | {"needs_manual_grade": item.auto_score is None}
-            grade = self._one(api.Grade, {"cell_id": cell_id, "notebook_id": work["id"]}, **fresh)
-            manual = [grade.get("manual_score"), grade.get("extra_credit")]
-            was = digests.get(grade_id, item.digest)
-            # The same cell can fare otherwise, if a helper in another cell has changed.
-            if was != item.digest or bool(grade["auto_score"]) != bool(item.auto_score):
-                earlier = set_aside.get(grade_id)
-                if manual != [None, None]:
-                    set_aside[grade_id] = [was, *manual]
-                restored = earlier and earlier[0] == item.digest
-                manual = earlier[1:] if earlier and restored else [None, None]
-                if set_aside.get(grade_id) is earlier and restored:
-                    del set_aside[grade_id]
-            undecided = manual[0] is None and (item.auto_score is None or grade_id in set_aside)
-            flagged |= undecided and grade_id in set_aside
-            marks = {"manual_score": manual[0], "extra_credit": manual[1]}
-            self._set(api.Grade, grade, **automatic, **marks, needs_manual_grade=undecided)
+        for name, basis in bases.items():
+            grade = grades.stored.get(layout.graded.get(name), {})
+            comment = comments.stored.get(layout.commented.get(name), {})
+            mark = as_given(row, name, grade.get("manual_score"))
+            entered = Manual(mark, grade.get("extra_credit"), comment.get("manual_comment"))
+            waiting = grade.get("needs_manual_grade", False)
+            then = _basis_of(entered, waiting, name, row, shown)
+            set_aside = row["set_aside"].pop(name, [])
+            manual = settle(entered, then, basis, set_aside)
+            if set_aside:
+                row["set_aside"][name] = set_aside
+            if manual == entered:
+                manual = manual._replace(mark=grade.get("manual_score"))
+            else:
+                row["capped"].pop(name, None)
 
-        for grade_id, cell_id in commented.items():
-            blank = submission.work.answers.get(grade_id) == []
-            remark = {"auto_comment": "No response." if blank else None}
-            comment = self._one(
-                api.Comment, {"cell_id": cell_id, "notebook_id": work["id"]}, **remark
-            )
-            self._set(api.Comment, comment, **remark)
+            if name in layout.graded:
+                # A cell that lost its manual mark waits until the marker has looked at it again.
+                lost_points = any(Manual(*each["manual"]).has_points for each in set_aside)
+                again = lost_points and not manual.has_points and (waiting or entered.has_points)
+                flagged |= again
+                auto_score = items[name].auto_score
+                values = {
+                    "auto_score": auto_score,
+                    "manual_score": manual.mark,
+                    "extra_credit": manual.extra,
+                    "needs_manual_grade": again or (manual.mark is None and auto_score is None),
+                }
+                new_grades.append((layout.graded[name], values))
+            if name in layout.commented:
+                remark = "No response." if submission.work.answers.get(name) == [] else None
+                texts = {"auto_comment": remark, "manual_comment": manual.comment}
+                new_comments.append((layout.commented[name], texts))
+
+        grades.write(new_grades)
+        comments.write(new_comments)
         if flagged:
-            self._set(api.SubmittedNotebook, work, flagged=True)
+            rows.change(self._gradebook, api.SubmittedNotebook, notebook, flagged=True)
 
-    def _layout(self, lesson: str, name: str) -> tuple[str, str, dict[str, str], dict[str, str]]:
-        """The ids of the assignment, its notebook, and the cells that take a mark or a comment."""
-        if lesson not in self._layouts:
-            notebook = self._gradebook.find_notebook(name, lesson)
-            graded = {cell.name: cell.id for cell in notebook.grade_cells + notebook.task_cells}
-            commented = {
-                cell.name: cell.id for cell in notebook.solution_cells + notebook.task_cells
-            }
-            self._layouts[lesson] = notebook.assignment_id, notebook.id, graded, commented
-        return self._layouts[lesson]
+    def _submitted_notebook(self, submission: Submission, layout: _Layout) -> rows.Row:
+        gradebook, sender = self._gradebook, submission.sender
+        # The formgrader writes a student's name into its pages without escaping it.
+        name = re.sub(r'[<>"]', "", sender.name) or None
+        rows.find_or_add(gradebook, api.Student, {"id": sender.student}, last_name=name)
+        key = {"assignment_id": layout.assignment, "student_id": sender.student}
+        handed_in = rows.find_or_add(
+            gradebook, api.SubmittedAssignment, key, timestamp=sender.moment
+        )
+        rows.change(gradebook, api.SubmittedAssignment, handed_in, timestamp=sender.moment)
+        key = {"notebook_id": layout.notebook, "assignment_id": handed_in["id"]}
+        return rows.find_or_add(gradebook, api.SubmittedNotebook, key)
 
-    def _one(self, model: Any, key: dict[str, Any], **if_new: Any) -> dict[str, Any]:
-        """The row with this key, which is added if there is none."""
-        table = model.__table__
-        if row := self._db.execute(table.select().filter_by(**key)).mappings().first():
-            return dict(row)
-        new = {"id": api.new_uuid()} | key | if_new
-        self._db.execute(table.insert(), new)
-        return new
-
-    def _set(self, model: Any, row: dict[str, Any], **values: Any) -> None:
-        if any(row.get(column) != value for column, value in values.items()):
-            self._db.execute(model.__table__.update().filter_by(id=row["id"]), values)
+    def _find_layout(self, lesson: str, name: str) -> _Layout:
+        notebook = self._gradebook.find_notebook(name, lesson)
+        graded = {cell.name: cell.id for cell in notebook.grade_cells + notebook.task_cells}
+        commented = {cell.name: cell.id for cell in notebook.solution_cells + notebook.task_cells}
+        return _Layout(notebook.assignment_id, notebook.id, graded, commented)
 
 
-def _this(lesson: str, student: str) -> sql.ColumnElement[bool]:
-    return sql.and_(RESULTS.c.lesson == lesson, RESULTS.c.student == student)
+def note_stock_run(gradebook: api.Gradebook, lesson: str, student: str) -> None:
+    """Remember that `nbgrader autograde` has replaced this submission's marks and notebook."""
+    if (lesson, student) not in Recorder(gradebook).fingerprints():
+        return
+    entered: dict[str, Manual] = {}
+    for notebook in gradebook.find_submission(lesson, student).notebooks:
+        for grade in notebook.grades:
+            entered[grade.name] = Manual(grade.manual_score, grade.extra_credit)
+        for comment in notebook.comments:
+            points = entered.get(comment.name, Manual())
+            entered[comment.name] = points._replace(comment=comment.manual_comment)
+    with editing(gradebook, lesson, student) as row:
+        row["fingerprint"] = ""
+        for name, basis in row["bases"].items():
+            basis["before_stock"] = basis["before_stock"] or list(entered.get(name, Manual()))
+    gradebook.db.commit()
+
+
+def _basis_of(
+    manual: Manual, waiting: bool, name: str, row: dict[str, Any], shown: Digests
+) -> Basis | None:
+    """The work that the marker had in front of them when they entered `manual`, if it is known."""
+    ours = Basis(**row["bases"][name]) if name in row["bases"] else None
+    if not manual or (ours and not ours.before_stock):
+        return ours
+    # Stock nbgrader graded it last. It keeps an old mark, and has it wait for the marker's look.
+    confirmed = manual.mark is not None and not waiting
+    if ours and list(manual) == ours.before_stock and not confirmed:
+        return ours
+    return Basis(shown()[name]) if name in shown() else ours

@@ -9,18 +9,25 @@ import sqlalchemy as sql
 from nbgrader import api
 
 from bnlib.grading.gradebook.items import Item
-from bnlib.grading.gradebook.tables import ATTENTION, GRADED, RESULTS
+from bnlib.grading.gradebook.manual import Manual
+from bnlib.grading.gradebook.tables import ATTENTION, GRADED, INCOMPLETE, RESULTS
 
 
 @dataclass(frozen=True)
 class CellMark:
+    """The mark that counts for one cell. Only extra credit takes it above the cell's points."""
+
     score: float
     points: float
     unmarked: bool
+    manual: float | None = None
+    automatic: float | None = None
 
 
 @dataclass
 class Standing:
+    """One student's result in one lesson."""
+
     lesson: str
     student: str
     name: str = ""
@@ -31,6 +38,12 @@ class Standing:
     comments: dict[str, str] = field(default_factory=dict)
     timestamp: datetime | None = None
     penalty: float = 0.0
+    troubles: dict[str, str] = field(default_factory=dict)
+    """For each cell that still has no mark because of the grader: the cause and the cure."""
+    alerts: list[str] = field(default_factory=list)
+    """Notes about manual marks. Unlike the flags, they stay out of the student's feedback."""
+    set_aside: list[tuple[str, Manual]] = field(default_factory=list)
+    """The manual marks and comments that no longer count, each with its cell."""
 
     @property
     def raw_score(self) -> float:
@@ -48,6 +61,11 @@ class Standing:
     @property
     def unmarked(self) -> int:
         return 0 if self.score is None else sum(mark.unmarked for mark in self.marks.values())
+
+    @property
+    def concerns(self) -> list[str]:
+        """Everything about this submission that the instructor should look at."""
+        return self.flags + self.alerts
 
     @property
     def who(self) -> str:
@@ -73,12 +91,18 @@ def standings(gradebook: api.Gradebook) -> list[Standing]:
             .join(api.Assignment)
         )
 
-    columns = (api.Grade.score, api.Grade.max_score, api.Grade.needs_manual_grade)
-    for lesson, student, cell, *mark, notebook_id in per_cell(
-        api.Grade, *columns, api.Grade.notebook_id
+    grade = api.Grade
+    scores = (grade.auto_score, grade.manual_score, grade.extra_credit, grade.max_score)
+    for lesson, student, cell, automatic, manual, extra, points, unmarked, notebook_id in per_cell(
+        grade, *scores, grade.needs_manual_grade, grade.notebook_id
     ):
-        marks = of(lesson, student).marks
-        marks[f"{cell} {notebook_id}" if cell in marks else cell] = CellMark(*mark)
+        standing = of(lesson, student)
+        given = automatic if manual is None else manual
+        score = 0.0 if given is None else min(given, points) + (extra or 0.0)
+        name = f"{cell} {notebook_id}" if cell in standing.marks else cell
+        standing.marks[name] = CellMark(score, points, unmarked, manual, automatic)
+        if manual is not None and manual > points:
+            standing.alerts.append(_too_high(cell, manual, points))
     for lesson, student, cell, comment in per_cell(api.Comment, api.Comment.manual_comment):
         if comment:
             of(lesson, student).comments[cell] = comment
@@ -97,14 +121,10 @@ def standings(gradebook: api.Gradebook) -> list[Standing]:
         standing.name, standing.timestamp = " ".join(filter(None, (first, last))), timestamp
         standing.penalty += penalty or 0.0
 
-    if sql.inspect(gradebook.engine).has_table(RESULTS.name):
-        ours = RESULTS.c["lesson", "student", "name", "status", "repairs", "flags", "set_aside"]
-        for row in gradebook.db.execute(sql.select(*ours)):
-            if row.status == ATTENTION or (row.lesson, row.student) in found:
-                standing = of(row.lesson, row.student)
-                standing.name = standing.name or row.name
-                standing.status, standing.repairs = row.status, row.repairs
-                standing.flags = [*row.flags, *_set_aside(standing, row.set_aside or {})]
+    ours = (column for column in RESULTS.c if column.name not in ("items", "bases"))
+    for row in gradebook.db.execute(sql.select(*ours)):
+        if row.status == ATTENTION or (row.lesson, row.student) in found:
+            _add_our_record(of(row.lesson, row.student), row)
     return [found[key] for key in sorted(found)]
 
 
@@ -115,8 +135,29 @@ def items(gradebook: api.Gradebook) -> Iterator[tuple[str, str, dict[str, Item]]
         yield lesson, student, {name: Item.from_json(item) for name, item in (found or {}).items()}
 
 
-def _set_aside(standing: Standing, set_aside: dict[str, Any]) -> Iterator[str]:
-    for cell, (_, mark, extra) in set_aside.items():
-        if cell in standing.marks and standing.marks[cell].unmarked:
-            given = (mark or 0) + (extra or 0)
-            yield f"The answer {cell} changed after it was given {given:g} by hand. Mark it again."
+def _add_our_record(standing: Standing, row: Any) -> None:
+    standing.name = standing.name or row.name
+    standing.status, standing.repairs, standing.flags = row.status, row.repairs, row.flags
+    for cell, entries in row.set_aside.items():
+        standing.set_aside += [(cell, Manual(*entry["manual"])) for entry in entries]
+    if row.status == ATTENTION:
+        return
+    last_marks = {cell: manual for cell, manual in standing.set_aside if manual.has_points}
+    for cell, mark in standing.marks.items():
+        if cell in row.troubles and mark.manual is None and mark.automatic is None:
+            standing.status = INCOMPLETE
+            standing.troubles[cell] = row.troubles[cell]
+        if cell in row.capped and mark.manual == row.capped[cell][1]:
+            standing.alerts.append(_too_high(cell, *row.capped[cell]))
+        if cell in last_marks and mark.unmarked and mark.manual is None:
+            given = (last_marks[cell].mark or 0) + (last_marks[cell].extra or 0)
+            standing.alerts.append(
+                f"The answer {cell} changed after it was given {given:g} by hand. Mark it again."
+            )
+
+
+def _too_high(cell: str, given: float, points: float) -> str:
+    return (
+        f"{cell} was given {given:g} by hand, which is over its maximum, so it counts as "
+        f"{points:g}. To give more, use the formgrader's extra credit."
+    )

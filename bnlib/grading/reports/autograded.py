@@ -18,16 +18,17 @@ def rebuild(
         if worked := answers.get(grade_id):
             cell["source"] = text_of(worked)
             if cell["cell_type"] != "code":
-                cell["source"] = inert(cell["source"])
                 cell["attachments"] = pictures(worked)
+                cell["source"] = inert(cell["source"], cell["attachments"])
         if mark := marks.get(grade_id):
             cell["outputs"] = _outputs(mark)
     if notes:
         remarks = {"cell_type": "markdown", "metadata": {}}
         if notebook["nbformat_minor"] >= 5:
             remarks["id"] = "notes-from-grading"
-        listed = "".join(f"\n- {inert(' '.join(note.split()))}" for note in notes)
-        notebook["cells"].insert(0, remarks | {"source": f"**Notes from grading**\n{listed}"})
+        listed = "".join(f"\n- {' '.join(note.split())}" for note in notes)
+        source = inert(f"**Notes from grading**\n{listed}")
+        notebook["cells"].insert(0, remarks | {"source": source})
     return json.dumps(notebook, ensure_ascii=False)
 
 
@@ -40,6 +41,13 @@ def _outputs(mark: Mark) -> list[dict[str, Any]]:
         }
         for verdict in mark.verdicts
     ]
-    if not mark.score:
-        outputs.append({"output_type": "stream", "name": "stderr", "text": "No points.\n"})
+    remarks = []
+    if mark.score is None:
+        remarks.append(f"This could not be marked automatically. {mark.trouble}".strip())
+    elif not mark.score:
+        remarks.append("No points.")
+    if mark.for_marker:  # `nbgrader generate_feedback` shows this notebook to the student
+        remarks.append("For the marker: the details are in the course's report.html.")
+    if remarks:
+        outputs.append({"output_type": "stream", "name": "stderr", "text": "\n".join(remarks)})
     return outputs

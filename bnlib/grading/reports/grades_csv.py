@@ -53,7 +53,7 @@ def rows(
 
 def require_ours(path: Path) -> None:
     """Refuse to write over a file of that name which is something else, such as an LMS's export."""
-    if path.exists() and b"student_id" not in path.read_bytes()[:200]:
+    if path.exists() and (start := path.read_bytes()[:200]) and b"student_id" not in start:
         raise UserError(f"The marks go into {path}, but that is some other file. Rename it.")
 
 
@@ -68,7 +68,8 @@ def write(path: Path, table: Iterator[dict[str, Any]]) -> None:
 
 
 def _marks(standing: Standing) -> dict[str, Any]:
-    row = {"status": standing.status, "notes": " ".join(standing.flags + standing.repairs)}
+    notes = [*dict.fromkeys(standing.troubles.values()), *standing.concerns, *standing.repairs]
+    row = {"status": standing.status, "notes": " ".join(notes)}
     if standing.status == ATTENTION:
         return row
     return row | {

@@ -50,6 +50,7 @@ def write_pages(
     tallies: dict[str, dict[str, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
     mistakes: Counter[tuple[str, str, str]] = Counter()
     causes: dict[tuple[str, str, str], str] = {}
+    for_marker: dict[tuple[str, str], dict[str, list[Standing]]] = defaultdict(dict)
     page = _pages.get_template("feedback.html")
 
     for lesson, student, found in items(gradebook):
@@ -62,6 +63,8 @@ def write_pages(
         files.write(target, page.render(standing=standing, cells=cells))
         for name, item in cells.items():
             _count(tallies[lesson][", ".join(item.exercises) or name], standing, name, item)
+            if item.for_marker:
+                for_marker[lesson, name].setdefault(item.for_marker, []).append(standing)
             for verdict in item.verdicts:
                 if verdict.mistake:
                     mistakes[lesson, verdict.exercise, verdict.mistake] += 1
@@ -70,12 +73,23 @@ def write_pages(
     report = _pages.get_template(REPORT).render(
         standings=standings,
         questions=questions,
+        troubles=by_trouble(standings),
+        for_marker=dict(sorted(for_marker.items())),
         tallies=dict(sorted(tallies.items())),
         mistakes=[(*key, count, causes[key]) for key, count in mistakes.most_common(20)],
         notebooks=notebooks,
         feedback=course.directories.feedback_directory,
     )
     files.write(course.root / REPORT, report)
+
+
+def by_trouble(standings: Sequence[Standing]) -> dict[str, list[Standing]]:
+    """The incomplete submissions under each cause, the commonest cause first."""
+    groups = defaultdict(list)
+    for standing in standings:
+        for trouble in dict.fromkeys(standing.troubles.values()):
+            groups[trouble].append(standing)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
 def _count(tally: _Tally, standing: Standing, name: str, item: Item) -> None:

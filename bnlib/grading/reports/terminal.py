@@ -6,55 +6,81 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from bnlib.grading.gradebook.standings import Standing
-from bnlib.grading.gradebook.tables import ATTENTION, GRADED, REPAIRED
+from bnlib.grading.gradebook.tables import ATTENTION, GRADED, INCOMPLETE, REPAIRED
 from bnlib.grading.questions import Question
 from bnlib.grading.reports import pages
 
 SHOWN = 8
-"""How many students are listed on the screen. The report has them all."""
+"""How many entries of each kind are listed on the screen. The report has them all."""
 
 
 def overview(
     found: list[Standing], count: int, questions: Sequence[Question] = ()
 ) -> Iterator[str]:
+    """The lines of the summary. `count` submissions were graded in this run."""
     yield f"{len(found)} submissions, {count} of them new or changed."
     yield ""
-    yield f"{'':30}{GRADED:>8}{REPAIRED:>10}{ATTENTION:>17}{'mean':>13}{'to mark':>9}"
-    for lesson in dict.fromkeys(standing.lesson for standing in found):
-        group = [standing for standing in found if standing.lesson == lesson]
-        statuses = Counter(standing.status for standing in group)
-        scores = [standing.score for standing in group if standing.score is not None]
-        mean = f"{fmean(scores):.1f} / {max(each.points for each in group):g}" if scores else ""
-        yield (
-            f"{lesson or 'lesson unknown':30}{statuses[GRADED]:>8}{statuses[REPAIRED]:>10}"
-            f"{statuses[ATTENTION]:>17}{mean:>13}{sum(each.unmarked for each in group):>9}"
-        )
-    for title, group in (
-        ("No score, and needing attention:", [each for each in found if each.score is None]),
-        (
-            "Graded, but worth a look:",
-            [each for each in found if each.score is not None and each.flags],
-        ),
-    ):
-        if group:
-            yield from ("", title)
-            yield from (f"  {each.who}: {each.flags[0]}" for each in group[:SHOWN])
-        if len(group) > SHOWN:
-            yield f"  and {len(group) - SHOWN} more in {pages.REPORT}"
-    if questions:
-        yield from ("", "Questions for you:")
-        for question in questions[:SHOWN]:
-            yield f"  {question.text}"
-            if question.command:
-                yield f"    {question.command}"
-    if len(questions) > SHOWN:
-        yield f"  and {len(questions) - SHOWN} more in {pages.REPORT}"
+    yield from _table(found)
+    scored = [each for each in found if each.score is not None]
+    yield from _section(
+        "No score, and needing attention:",
+        [[f"{each.who}: {each.flags[0]}"] for each in found if each.score is None],
+    )
+    yield from _section(
+        "Incomplete, because the grader could not mark everything. The next run tries again:",
+        [[f"{_names(group)}: {trouble}"] for trouble, group in pages.by_trouble(found).items()],
+    )
+    yield from _section(
+        "Graded, but worth a look:",
+        [[f"{each.who}: {note}"] for each in scored for note in each.alerts + each.flags[:1]],
+    )
+    yield from _section("Late penalties:", [[_late(each)] for each in scored if each.penalty])
+    yield from _section(
+        "Questions for you:",
+        [[each.text, f"  {each.command}"] if each.command else [each.text] for each in questions],
+    )
     if unmarked := sum(standing.unmarked for standing in found):
         yield ""
         yield f"{unmarked} answers are unmarked. Mark them in the formgrader, then run this again."
     yield ""
 
 
+def _table(found: list[Standing]) -> Iterator[str]:
+    columns = [GRADED, REPAIRED, ATTENTION]
+    if any(standing.status == INCOMPLETE for standing in found):
+        columns.insert(2, INCOMPLETE)
+    yield f"{'':30}{''.join(f'  {status}' for status in columns)}{'mean':>13}{'to mark':>9}"
+    for lesson in dict.fromkeys(standing.lesson for standing in found):
+        group = [standing for standing in found if standing.lesson == lesson]
+        statuses = Counter(standing.status for standing in group)
+        counts = "".join(f"{statuses[status]:>{len(status) + 2}}" for status in columns)
+        scores = [standing.score for standing in group if standing.score is not None]
+        mean = f"{fmean(scores):.1f} / {max(each.points for each in group):g}" if scores else ""
+        unmarked = sum(each.unmarked for each in group)
+        yield f"{lesson or 'lesson unknown':30}{counts}{mean:>13}{unmarked:>9}"
+
+
+def _section(title: str, entries: list[list[str]]) -> Iterator[str]:
+    """A title and the lines of the first entries, or nothing if there are none."""
+    if entries:
+        yield from ("", title)
+        yield from (f"  {line}" for entry in entries[:SHOWN] for line in entry)
+    if len(entries) > SHOWN:
+        yield f"  and {len(entries) - SHOWN} more in {pages.REPORT}"
+
+
+def _names(group: list[Standing]) -> str:
+    names = list(dict.fromkeys(standing.who for standing in group))
+    return ", ".join(names) if len(names) <= 3 else f"{len(names)} students"
+
+
+def _late(standing: Standing) -> str:
+    return (
+        f"{standing.who} earned {standing.raw_score:g} in {standing.lesson}, and has "
+        f"{standing.score:g} after a late penalty of {standing.penalty:g}."
+    )
+
+
 def say(*lines: str) -> None:
-    """Students' text must not steer the terminal."""
+    """Print lines without control characters, so that no student's text steers the terminal."""
     print("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line) for line in lines))

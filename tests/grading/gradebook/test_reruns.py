@@ -107,7 +107,8 @@ def test_due_dates_extensions_and_penalties(course):
     }.items():
         course.submit(student, Notebook.solved())
         course.submit(student, f"2027-03-01 {moment}", name="timestamp.txt")
-    course.grade()
+    assert f"late earned 8 in {FORWARD}, and has 0 after a late penalty of 8" in course.grade()
+    assert "Late penalties" in (course.root / "report.html").read_text()
     assert course.scores() == {"early": FULL, "late": 0, "odd": None}
     assert "late penalty of 8" in course.feedback("late")
 
@@ -145,7 +146,8 @@ def test_teach_again_keeps_edits_marks_and_dropped_lessons(course):
     course.grade()
     course.mark_by_hand("ada", 2)
     save(course.source(), Notebook(course.source()).add("My own remark.", kind="markdown"))
-    save(course.root / "nbgrader_config.py", "c.CourseDirectory.course_id = 'batchnorm'")
+    with (course.root / "nbgrader_config.py").open("a") as config:
+        config.write("c.Execute.timeout = 7\n")
     for step in ("source", "release"):
         shutil.rmtree(course.root / step / BACKWARD)
 

@@ -1,0 +1,1 @@
+"""What stock nbgrader's own commands and buttons do differently in one of our courses."""
