@@ -25,9 +25,9 @@ def find_or_add(gradebook: api.Gradebook, model: Any, key: Row, **if_new: Any) -
 
 
 def change(gradebook: api.Gradebook, model: Any, row: Row, **values: Any) -> None:
-    """Set these values in a row. If they are there already, the gradebook is not written to."""
-    if any(row.get(column) != value for column, value in values.items()):
-        gradebook.db.execute(model.__table__.update().filter_by(id=row["id"]), values)
+    """Write the values that differ and no others, since a marker may be at work on this row."""
+    if changes := {column: value for column, value in values.items() if row.get(column) != value}:
+        gradebook.db.execute(model.__table__.update().filter_by(id=row["id"]), changes)
 
 
 class CellRows:

@@ -176,3 +176,20 @@ def test_a_renewal_that_fails_keeps_the_release(course):
     said = run(course.root, "nbgrader", "generate_assignment", FORWARD, "--force", check=False)
     assert "The earlier release is back" in said
     assert released(course).read_bytes() == before
+
+
+def test_marks_follow_a_renamed_notebook_and_the_points_of_a_task(course):
+    role = {"grade": False, "solution": False, "locked": True, "task": True, "schema_version": 3}
+    task = role | {"grade_id": "talk", "points": 4}
+    source = Notebook(course.source()).add("Give a talk.", kind="markdown", nbgrader=task)
+    save(course.source(), source)
+    course.submit("ada", Notebook.solved())
+    course.grade()
+    course.mark_by_hand("ada", 3, cell="talk")
+
+    task["points"] = 2
+    course.source().unlink()
+    save(course.source().with_stem("homework"), source)
+    course.grade()
+    row = course.rows()["ada"]
+    assert (float(row["score"]), float(row["max_score"])) == (FULL + 2, FULL + 2 + 2)
