@@ -80,7 +80,11 @@ class Recorder:
                 "flags": flags,
                 "items": {name: item.to_json() for name, item in items.items()},
                 "bases": {name: vars(basis) for name, basis in bases.items()},
-                "troubles": {name: m.trouble for name, m in outcome.marks.items() if m.trouble},
+                "troubles": {
+                    name: [mark.trouble, mark.for_marker or mark.trouble]
+                    for name, mark in outcome.marks.items()
+                    if mark.trouble
+                },
             }
 
     def commit(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from nbgrader import api
@@ -24,6 +24,14 @@ class CellMark:
     automatic: float | None = None
 
 
+class Trouble(NamedTuple):
+    """Why the grader could not mark a cell, and the cure."""
+
+    for_student: str
+    for_marker: str
+    """The same, with any detail that could give a hidden test away."""
+
+
 @dataclass
 class Standing:
     """One student's result in one lesson."""
@@ -38,8 +46,8 @@ class Standing:
     comments: dict[str, str] = field(default_factory=dict)
     timestamp: datetime | None = None
     penalty: float = 0.0
-    troubles: dict[str, str] = field(default_factory=dict)
-    """For each cell that still has no mark because of the grader: the cause and the cure."""
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+    """By grade id, for the cells that still have no mark because of the grader."""
     alerts: list[str] = field(default_factory=list)
     """Notes about manual marks. Unlike the flags, they stay out of the student's feedback."""
     set_aside: list[tuple[str, Manual]] = field(default_factory=list)
@@ -146,7 +154,7 @@ def _add_our_record(standing: Standing, row: Any) -> None:
     for cell, mark in standing.marks.items():
         if cell in row.troubles and mark.manual is None and mark.automatic is None:
             standing.status = INCOMPLETE
-            standing.troubles[cell] = row.troubles[cell]
+            standing.troubles[cell] = Trouble(*row.troubles[cell])
         if cell in row.capped and mark.manual == row.capped[cell][1]:
             standing.alerts.append(_too_high(cell, *row.capped[cell]))
         if cell in last_marks and mark.unmarked and mark.manual is None:
@@ -158,6 +166,6 @@ def _add_our_record(standing: Standing, row: Any) -> None:
 
 def _too_high(cell: str, given: float, points: float) -> str:
     return (
-        f"{cell} was given {given:g} by hand, which is over its maximum, so it counts as "
-        f"{points:g}. To give more, use the formgrader's extra credit."
+        f"The cell {cell} was given {given:g} by hand, which is over its maximum, so it counts "
+        f"as {points:g}. To give more, use the formgrader's extra credit."
     )

@@ -33,7 +33,7 @@ RESULTS = sql.Table(
     sql.Column("set_aside", sql.JSON),
     # The `manual.Basis` of each cell that takes a mark or a comment.
     sql.Column("bases", sql.JSON),
-    # Why the grader could not mark the cell.
+    # The `standings.Trouble` that kept the grader from marking the cell.
     sql.Column("troubles", sql.JSON),
     # [mark given, mark that counts], where a manual mark was cut to the cell's points.
     sql.Column("capped", sql.JSON),

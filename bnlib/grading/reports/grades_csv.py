@@ -68,7 +68,8 @@ def write(path: Path, table: Iterator[dict[str, Any]]) -> None:
 
 
 def _marks(standing: Standing) -> dict[str, Any]:
-    notes = [*dict.fromkeys(standing.troubles.values()), *standing.concerns, *standing.repairs]
+    troubles = dict.fromkeys(each.for_student for each in standing.troubles.values())
+    notes = [*troubles, *standing.concerns, *standing.repairs]
     row = {"status": standing.status, "notes": " ".join(notes)}
     if standing.status == ATTENTION:
         return row

@@ -63,7 +63,7 @@ def write_pages(
         files.write(target, page.render(standing=standing, cells=cells))
         for name, item in cells.items():
             _count(tallies[lesson][", ".join(item.exercises) or name], standing, name, item)
-            if item.for_marker:
+            if item.for_marker and name not in standing.troubles:
                 for_marker[lesson, name].setdefault(item.for_marker, []).append(standing)
             for verdict in item.verdicts:
                 if verdict.mistake:
@@ -87,7 +87,7 @@ def by_trouble(standings: Sequence[Standing]) -> dict[str, list[Standing]]:
     """The incomplete submissions under each cause, the commonest cause first."""
     groups = defaultdict(list)
     for standing in standings:
-        for trouble in dict.fromkeys(standing.troubles.values()):
+        for trouble in dict.fromkeys(each.for_marker for each in standing.troubles.values()):
             groups[trouble].append(standing)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 

@@ -21,10 +21,16 @@ def overview(
     yield f"{len(found)} submissions, {count} of them new or changed."
     yield ""
     yield from _table(found)
+    several = len({each.lesson for each in found}) > 1
+
+    def about(standing: Standing, note: str) -> list[str]:
+        lesson = f" ({standing.lesson})" if several and standing.lesson else ""
+        return [f"{standing.who}: {note}{lesson}"]
+
     scored = [each for each in found if each.score is not None]
     yield from _section(
         "No score, and needing attention:",
-        [[f"{each.who}: {each.flags[0]}"] for each in found if each.score is None],
+        [about(each, each.flags[0]) for each in found if each.score is None],
     )
     yield from _section(
         "Incomplete, because the grader could not mark everything. The next run tries again:",
@@ -32,7 +38,7 @@ def overview(
     )
     yield from _section(
         "Graded, but worth a look:",
-        [[f"{each.who}: {note}"] for each in scored for note in each.alerts + each.flags[:1]],
+        [about(each, note) for each in scored for note in each.alerts + each.flags[:1]],
     )
     yield from _section("Late penalties:", [[_late(each)] for each in scored if each.penalty])
     yield from _section(

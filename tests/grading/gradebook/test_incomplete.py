@@ -89,3 +89,11 @@ def test_a_note_for_the_marker_is_in_the_report_alone(course):
     course.nbgrader("generate_feedback", FORWARD, "--force")
     for text in (said, ours, course.feedback("ada"), str(course.autograded("ada").json)):
         assert "magic_number" not in text
+
+
+def test_only_the_instructor_reads_the_details_of_trouble_in_a_hidden_test(course):
+    said = grade(course, {"ada": Mark(None, [], "It needs a package.", for_marker=TROUBLE)})[1]
+    assert f"ada: {TROUBLE}" in said
+    assert (course.root / "report.html").read_text().count(TROUBLE) == 1
+    assert "It needs a package." in course.feedback("ada")
+    assert "einops" not in course.feedback("ada") + str(course.autograded("ada").json)

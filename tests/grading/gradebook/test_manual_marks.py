@@ -115,7 +115,7 @@ def test_a_manual_mark_never_counts_for_more_than_its_cell(course):
 
     set_points(course, 1)
     for words in ([], ["--force"]):
-        assert f"ada: {TEST} was given 2 by hand, which is over its maximum" in course.grade(*words)
+        assert f"ada: The cell {TEST} was given 2 by hand, which is over" in course.grade(*words)
         assert course.scores() == {"ada": 6, "bonus": 7}
     assert "over its maximum" in report(course)
     assert "over its maximum" in course.rows()["ada"]["notes"]
