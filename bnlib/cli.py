@@ -6,12 +6,13 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from bnlib.errors import UserError
 
-_EXTRAS = {"teach": "instructor", "grade": "instructor", "build": "dev"}
+_EXTRAS = {"teach": "instructor", "grade": "instructor", "roster": "instructor", "build": "dev"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,14 +57,17 @@ def _parser() -> argparse.ArgumentParser:
     grade = commands.add_parser("grade", help="grade a class, from inside its course")
     option = grade.add_argument
     option("inputs", nargs="*", type=Path, metavar="PATH", help="zip, folder, notebook or LMS CSV")
-    option("--column", action="append", default=[], metavar="HEADER=LESSON", help="in the LMS CSV")
     option("--timezone", type=_zone, help="of times in file names; default: this machine's")
     option("--timeout", type=_positive(float), metavar="SECONDS", help="per exercise; default: 10")
     option("--jobs", type=_positive(int), metavar="N", help="default: one per core")
     option("--scheduler", metavar="ADDRESS", help="grade on this Dask cluster")
     option("--force", action="store_true", help="grade unchanged submissions again")
     option("--no-sandbox", action="store_true", help="run students' code with all your rights")
+    _add_answers(grade)
     grade.set_defaults(run=_grade)
+
+    roster = commands.add_parser("roster", help="list a class's students, with their ids and files")
+    roster.set_defaults(run=_roster)
 
     build = commands.add_parser("build", help="regenerate the notebooks from their sources")
     build.add_argument("lessons", nargs="*", metavar="LESSON", help="such as 04; default: all")
@@ -71,6 +75,32 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--execute", action="store_true", help="refresh the stored outputs")
     build.set_defaults(run=_build)
     return parser
+
+
+def _add_answers(grade: argparse.ArgumentParser) -> None:
+    group = grade.add_argument_group(
+        "answers to the questions that a run prints",
+        "They are remembered. Put them after the paths. `bnlib roster` lists the codes and ids.",
+    )
+    answer = partial(group.add_argument, action="append", default=[])
+    whose = "give a file or a sender's work to this student, or to these members of a team"
+    answer("--student", nargs="+", metavar=("WHAT", "STUDENT"), help=whose)
+    answer("--lesson", metavar="[CODE=]LESSON", help="the lesson that a download is for")
+    answer("--use", metavar="FILE", help="count this file, and not the student's others")
+    answer("--ignore", metavar="FILE", help="do not count this file")
+    answer("--column", metavar="HEADER=LESSON", help="the export's column for a lesson or a sum")
+    replace = "replace entries that we did not write in this column, for all or these students"
+    answer("--overwrite", nargs="+", metavar=("HEADER", "STUDENT"), help=replace)
+    answer("--forget", metavar="WHAT", help="undo a decision on a file, a sender or a download")
+    group.add_argument("--encoding", type=_encoding, help="of names in a zip, as gbk")
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name} is no encoding, like gbk or cp932") from None
+    return name
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -128,16 +158,33 @@ def _grade(arguments: argparse.Namespace) -> None:
 
     with pool(arguments.scheduler, arguments.jobs) as workers:
         with _quick_imports():
+            from bnlib.grading.intake.inbox import Answers
             from bnlib.grading.run import Options, grade
 
         options = Options(
             sandbox=not arguments.no_sandbox,
             seconds=arguments.timeout,
             zone=arguments.timezone,
+            encoding=arguments.encoding or "",
             columns=arguments.column,
+            overwrite=arguments.overwrite,
+            answers=Answers(
+                arguments.student,
+                arguments.lesson,
+                arguments.use,
+                arguments.ignore,
+                arguments.forget,
+            ),
             force=arguments.force,
         )
         grade(Path.cwd(), arguments.inputs, options, workers)
+
+
+def _roster(arguments: argparse.Namespace) -> None:
+    with _quick_imports():
+        from bnlib.grading.run import show_roster
+
+    show_roster(Path.cwd())
 
 
 def _build(arguments: argparse.Namespace) -> None:

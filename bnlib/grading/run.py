@@ -1,27 +1,27 @@
-"""`bnlib grade`: from the downloads to marks, feedback and reports."""
+"""`bnlib grade`: from the downloads to marks, feedback and reports. And `bnlib roster`."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 
-from tqdm import tqdm
+from nbgrader.api import Gradebook
 
-from bnlib import locations
 from bnlib.errors import UserError
 from bnlib.grading.course import Course, exclusive
 from bnlib.grading.dispatch import marked
 from bnlib.grading.gradebook.opening import opened
-from bnlib.grading.intake import attempts
-from bnlib.grading.intake.submissions import submissions
+from bnlib.grading.gradebook.people import Ledger, enrolled
+from bnlib.grading.gradebook.teams import share_manual_marks
+from bnlib.grading.intake import who_is_who
+from bnlib.grading.intake.inbox import Answers, Inbox
+from bnlib.grading.lms.exports import read_exports
 from bnlib.grading.pools import Pool
-from bnlib.grading.reports import grades_csv, publish
+from bnlib.grading.reports import grades_csv, publish, terminal
 from bnlib.grading.results import Results
-from bnlib.marking.cells import Cell
 from bnlib.marking.job import Settings
-from bnlib.marking.reading import Unreadable, read_cells
-from bnlib.marking.recognizer import Recognizer
 
 _SHEETS = (".csv", ".tsv", ".txt", ".xls", ".xlsx")
 
@@ -31,7 +31,12 @@ class Options:
     sandbox: bool = True
     seconds: float | None = None
     zone: tzinfo | None = None
+    encoding: str = ""
+    """That of the names in a zip that does not state it."""
     columns: Sequence[str] = ()
+    overwrite: Sequence[Sequence[str]] = ()
+    """Each is a column's title, and then any students."""
+    answers: Answers = field(default_factory=Answers)
     force: bool = False
 
 
@@ -43,49 +48,40 @@ def grade(folder: Path, inputs: Sequence[Path], options: Options, pool: Pool) ->
     sheets = [path for path in inputs if path.is_file() and path.suffix.lower() in _SHEETS]
     sheets = [path for path in sheets if ".ipynb" not in path.name.lower()]
     downloads = [path.resolve() for path in inputs if path not in sheets]
+    sheets = [path.absolute() for path in sheets]
     grades_csv.require_ours(course.root / grades_csv.GRADES)
+    exports = read_exports(
+        sheets, course.root, options.columns, options.overwrite, course.sources()
+    )
     private = tuple(map(str, (course.root, *downloads)))
     settings = Settings(course.state.seed, options.seconds, private if options.sandbox else None)
-    with exclusive(course.root), opened(course) as gradebook:
+
+    with _open(course, options.zone) as (gradebook, inbox):
         results = Results(course, gradebook, settings)
-        lessons = _lessons(course)
-        recognizer = Recognizer(lessons)
-        for path in downloads:
-            if course.root.is_relative_to(path):
-                raise UserError(f"{path} holds the course itself. Name the students' files alone.")
-            if not path.is_relative_to(course.folder("submitted")):
-                attempts.collect(course, path, recognizer, lessons, options.zone)
-        handed_in = (
-            submission
-            for theirs in _by_student(course, lessons, options.zone)
-            for submission in submissions(theirs, recognizer, results.template)
-        )
+        ledger = Ledger(course, gradebook, inbox, results.template)
+        inbox.collect(downloads, exports, options.encoding)
+        inbox.settle(options.answers, exports)
+        handed_in = ledger.following(inbox.submissions(results.template, ledger.counted))
         count = 0
         for batch in marked(results.to_grade(handed_in, options.force), settings, pool):
             results.save(batch)
             count += len(batch)
+        share_manual_marks(gradebook)
         results.finish()
-        publish.publish(course, gradebook, count, sheets, options.columns)
+        on_people = who_is_who.questions(inbox.roster, inbox.active, inbox.memory, sheets)
+        questions = [*inbox.questions, *on_people]
+        matches = who_is_who.matches(inbox.roster, inbox.active)
+        publish.publish(course, gradebook, count, questions, exports, matches)
 
 
-def _lessons(course: Course) -> dict[str, list[Cell]]:
-    """The cells of the course's assignments, and of the lessons that it leaves out."""
-    cells = {}
-    for lesson, path in (locations.lessons() | course.sources()).items():
-        try:
-            cells[lesson] = read_cells(path.read_bytes())
-        except Unreadable as error:
-            raise UserError(f"{path} {error}.") from error
-    return cells
+def show_roster(folder: Path) -> None:
+    """Print every person with their ids and their files, and the instructor's decisions."""
+    with _open(Course.around(folder), None) as (_, inbox):
+        lines = list(who_is_who.listing(inbox.roster, inbox.attempts.values(), inbox.memory))
+    terminal.say(*lines or ["The roster is empty. Pass a download or an export to `bnlib grade`."])
 
 
-def _by_student(
-    course: Course, lessons: Collection[str], zone: tzinfo | None
-) -> Iterator[list[attempts.Attempt]]:
-    excluded = course.directories.student_id_exclude.split(",")
-    students = defaultdict(list)
-    for attempt in attempts.all_attempts(course, lessons, zone):
-        if attempt.sender.student not in excluded:
-            students[attempt.sender.student].append(attempt)
-    for student in tqdm(sorted(students), "Grading", unit=" students", leave=False, disable=None):
-        yield students[student]
+@contextmanager
+def _open(course: Course, zone: tzinfo | None) -> Iterator[tuple[Gradebook, Inbox]]:
+    with exclusive(course.root), opened(course) as gradebook, tempfile.TemporaryFile() as spool:
+        yield gradebook, Inbox(course, spool, enrolled(gradebook), zone)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from random import Random
 
 import pytest
@@ -9,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnlib.errors import UserError
-from bnlib.grading.gradebook.standings import CellMark, Standing
 from bnlib.grading.intake import uploads
-from bnlib.grading.reports import autograded, lms
+from bnlib.grading.reports import autograded
 from bnlib.marking import job
 from bnlib.marking.answers import find_work
 from bnlib.marking.reading import Unreadable, read_cells
 from bnlib.marking.template import Template
 from classroom import FORWARD, FULL, Notebook, save, zipped
+from damage import damaged
 
 BLANK = bytes(Notebook.blank())
 TEMPLATE = Template(FORWARD, read_cells(BLANK))
@@ -79,12 +80,6 @@ def test_junk_in_any_field_of_other_cells_costs_nothing(data):
     assert points(notebook) == FULL
 
 
-def damaged(data, content):
-    position = data.draw(st.integers(0, len(content)))
-    cut = data.draw(st.sampled_from([0, 1, 50, len(content)]))
-    return content[:position] + data.draw(st.binary(max_size=4)) + content[position + cut :]
-
-
 @given(st.data())
 def test_a_damaged_notebook_is_graded_or_refused(data):
     try:
@@ -101,19 +96,17 @@ def scratch(tmp_path_factory):
 @given(st.data())
 def test_a_damaged_zip_gives_its_files_intact_or_a_message(scratch, data):
     whole = zipped(io.BytesIO(), {"ada.ipynb": "{}" * 50, "bob.ipynb": "{}" * 50}).getvalue()
+    content = damaged(data, whole)
     try:
-        for upload in uploads.uploads(save(scratch / "download.zip", damaged(data, whole))):
-            assert upload.read() == b"{}" * 50
-    except (UserError, Unreadable) as error:
-        assert str(error)
-
-
-@given(st.data())
-def test_a_damaged_export_is_filled_or_refused(scratch, data):
-    whole = b'Student,ID,Forward pass (1)\n Points Possible,,10\n"Doe, Jo",7,\nRoe,8,\n'
-    export = save(scratch / "export.csv", damaged(data, whole))
-    standing = Standing(FORWARD, "7", marks={"all": CellMark(5, 10, False)})
-    try:
-        assert "filled in" in next(lms.fill(export, scratch / "filled.csv", [standing]))
+        found = uploads.uploads(save(scratch / "download.zip", content))
     except UserError as error:
-        assert "export.csv" in str(error)
+        assert content != whole
+        assert re.search("download.zip (is no zip file|unpacks to more than)", str(error))
+        return
+    assert content != whole or len(found) == 2
+    for upload in found:
+        try:
+            assert upload.read() == b"{}" * 50
+        except Unreadable as error:
+            assert content != whole
+            assert re.match("is (damaged|packed with an unusual|larger than the limit)", str(error))

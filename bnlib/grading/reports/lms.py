@@ -1,253 +1,219 @@
 """Filling in the gradebook that an instructor exported from their learning management system."""
 
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from pathlib import Path
+import difflib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from bnlib.errors import UserError
+from bnlib import files
+from bnlib.grading.commands import ask
 from bnlib.grading.gradebook.standings import Standing
-from bnlib.grading.reports.sheets import Sheet, number
-from bnlib.locations import lesson_named
+from bnlib.grading.gradebook.tables import INCOMPLETE
+from bnlib.grading.lms import columns
+from bnlib.grading.lms.exports import Export, History, Matches
+from bnlib.grading.lms.table import Row
+from bnlib.grading.names import agree, words
+from bnlib.grading.questions import Question
+from bnlib.grading.reports.entries import Column
 
-_STATED_POINTS = re.compile(r"(?:Total Pts:|MaxPoints:)\s*(\d+(?:[.,]\d+)?)", re.IGNORECASE)
-_GRADE_ITEM = re.compile(r"[(（]\d+[)）]$|Total Pts:|Points Grade", re.IGNORECASE)
-_NOT_POINTS = re.compile(r"feedback|percentage|letter|scheme|numerator|denominator", re.IGNORECASE)
-_KEY = re.compile(r"id$|identifier|user ?name|e-?mail|id ?number", re.IGNORECASE)
-_PARTICIPANT = re.compile(r"([^\d.,@]+)(\d+)\s*")
-"""Moodle's identifier: a word in the user's language, then the number."""
+LISTED = 8
+"""How many students of each kind the terminal names. The file of changes has them all."""
+
+_ATTENTION = "Not filled in, as they need attention"
+_INCOMPLETE = "Not filled in, as the grader could not mark all of their work"
+_PART_UNKNOWN = "Not filled in, as a part of the sum is not known"
+
+
+@dataclass
+class Filled:
+    notes: list[str] = field(default_factory=list)
+    """For the terminal. There are none if the export could not be filled in."""
+    questions: list[Question] = field(default_factory=list)
 
 
 def fill(
-    path: Path, target: Path, standings: Sequence[Standing], columns: Sequence[str] = ()
-) -> Iterator[str]:
-    """Write the export to `target` with the marks in it, and yield what its owner should know."""
-    sheet = Sheet.read(path)
-    header, body = _table(sheet, path)
-    lessons: dict[str, list[Standing]] = defaultdict(list)
+    export: Export,
+    standings: Sequence[Standing],
+    known: Matches,
+    history: History,
+    course_lessons: Collection[str],
+) -> Filled:
+    """Write the export with the marks in it, and beside it the list of all that has changed."""
+    table, filled = export.table, Filled()
+    work: dict[str, dict[str, Standing]] = defaultdict(dict)
     for standing in standings:
-        if standing.lesson:
-            lessons[standing.lesson].append(standing)
-    targets = _chosen(columns, header, list(lessons)) if columns else _found(header, body, lessons)
+        work[standing.lesson][standing.student] = standing
+    handed_in = sorted(work.keys() - {""})
+    targets = _targets(export, known, handed_in, history, course_lessons)
     if not targets:
-        raise UserError(
-            f"It is not clear which column of {path.name} takes which lesson. Say so, as in "
-            f'--column "HEADER={next(iter(lessons), "04")[:2]}". The headers are: '
-            + ", ".join(filter(None, header))
+        filled.questions += _which_column(export, handed_in)
+        return filled
+
+    changes, in_full = [], []
+    for index, lessons in targets.items():
+        column = Column(export, index, lessons, history)
+        headline, lists = _fill_column(
+            column, {each: work[each] for each in lessons}, work[""], known
         )
+        changes += column.changes
+        filled.questions += column.questions()
+        filled.notes += [headline, *_listed(lists, LISTED)]
+        in_full += [headline, *_listed(lists)]
+    table.sheet.write(export.target)
+    log = export.target.with_name(f"{export.target.stem.removesuffix('-filled')}-changes.txt")
+    files.write(log, "".join(f"{line}\n" for line in (*in_full, "", *map(str, changes))))
 
-    notes: list[str] = []
-    for column, names in targets.items():
-        notes += _fill_column(sheet, header, body, column, {name: lessons[name] for name in names})
-    sheet.write(target)
-    yield f"{target.name}: your export, filled in."
-    yield from notes
-    if left := lessons.keys() - {name for names in targets.values() for name in names}:
-        yield f"It has no column for {', '.join(sorted(left))}. Use --column if it should."
-
-
-def _table(sheet: Sheet, path: Path) -> tuple[list[str], list[list[str]]]:
-    """The header, below any title, and the rows under it. They are the sheet's own lists."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in sheet.rows]
-    if max(filled, default=0) < 2:
-        raise UserError(f"{path} holds no table of students.")
-    top = next(i for i, count in enumerate(filled) if count > max(1, 0.7 * max(filled)))
-    header = [cell.strip() for cell in sheet.rows[top]]
-    body = [row for row, count in zip(sheet.rows, filled, strict=True) if count][
-        sum(map(bool, filled[: top + 1])) :
+    # The terminal has every entry that was replaced, and the first of those that were blank.
+    shown = [each for n, each in enumerate(changes) if each.old or n < LISTED]
+    filled.notes = [
+        f"{export.target.name}: your export, filled in.",
+        f"{log.name} lists all {len(changes)} changes.",
+        *filled.notes,
+        *(f"  {each}" for each in shown),
+        *[f"  and {len(changes) - len(shown)} more that were blank"] * (shown != changes),
     ]
-    for row in body:
-        row += [""] * (len(header) - len(row))
-    return header, body
+    covered = {lesson for lessons in targets.values() for lesson in lessons}
+    if table.worksheet is None and (left := [each for each in handed_in if each not in covered]):
+        filled.notes.append(f"It has no column for {', '.join(left)}. Use --column if it should.")
+    filled.questions += _unmatched(export, known, [s for s in standings if s.lesson in covered])
+    return filled
 
 
-def _words(text: str) -> list[str]:
-    """Lower case, without accents or punctuation."""
-    bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return re.findall(r"[^\W_]+", bare.casefold())
+def _targets(
+    export: Export,
+    known: Matches,
+    handed_in: list[str],
+    history: History,
+    course_lessons: Collection[str],
+) -> columns.Targets:
+    """The columns that the instructor has named, now or earlier, and those that name a lesson."""
+    table, told = export.table, export.targets
+    if table.worksheet is not None:
+        return {column: lessons for column, lessons in told.items() if lessons}
+    titles = [columns.identity(title) for title in table.header]
+    for column, title in enumerate(titles):
+        if column in told and columns.can_be_remembered(title):
+            history.columns[title] = told[column]
+        elif history.columns.get(title) and history.columns[title] in told.values():
+            del history.columns[title]  # the instructor has moved these lessons to another column
+    kept = {c: history.columns[title] for c, title in enumerate(titles) if title in history.columns}
+    targets = kept | told
+    named_now = {lesson for lessons in told.values() for lesson in lessons}
+    for column, lessons in columns.found(table, course_lessons, known.titles).items():
+        is_open = lessons not in targets.values() and not named_now & set(lessons)
+        if is_open and set(lessons) & set(handed_in):
+            targets.setdefault(column, lessons)
+    only = None if targets else columns.only_possible(table, handed_in, course_lessons)
+    if only is not None and Column(export, only, handed_in, history).has_no_other_marks():
+        history.columns[titles[only]] = targets[only] = handed_in
+    return {column: lessons for column, lessons in sorted(targets.items()) if lessons}
 
 
-def _chosen(columns: Sequence[str], header: list[str], lessons: list[str]) -> dict[int, list[str]]:
-    targets = {}
-    for choice in columns:
-        title, _, names = choice.rpartition("=")
-        wanted = title.strip().casefold()
-        exact = [i for i, cell in enumerate(header) if cell.casefold() == wanted]
-        matches = exact or [i for i, cell in enumerate(header) if wanted in cell.casefold()]
-        if not wanted or len(matches) != 1:
-            raise UserError(
-                f'--column "{choice}" must be HEADER=LESSON, and match one of: {", ".join(header)}'
-            )
-        targets[matches[0]] = [lesson_named(name, lessons) for name in names.split(",")]
-    return targets
-
-
-def _found(
-    header: list[str], body: list[list[str]], lessons: dict[str, list[Standing]]
-) -> dict[int, list[str]]:
-    """Columns that name a lesson; or else the only one there can be, for the only lesson."""
-    targets: dict[int, list[str]] = {}
-    for lesson in lessons:
-        first, *topic = _words(lesson)
-        said = re.compile(rf"\b(?:{' '.join(topic) or first}|lesson 0?{first.lstrip('0')})\b")
-        named = [
-            column
-            for column, title in enumerate(header)
-            if said.search(" ".join(_words(title))) and not _NOT_POINTS.search(title)
-        ]
-        if len(named) > 1:
-            return {}
-        for column in named:
-            targets.setdefault(column, []).append(lesson)
-    if targets:
-        return targets
-
-    if worksheet := _worksheet(
-        header, body
-    ):  # its identifiers belong to one assignment, and tell which
-        present = [name for name, group in lessons.items() if _by_id(header, body, group)]
-        return {worksheet[0]: present} if len(present) == 1 else {}
-    items = [column for column, title in enumerate(header) if _GRADE_ITEM.search(title)]
-    students = [row for row in body if not _is_points_row(header, row)]
-    if len(items) == len(lessons) == 1 and all(number(row[items[0]]) is None for row in students):
-        return {items[0]: list(lessons)}
-    return {}
-
-
-def _usual(body: list[list[str]], column: int) -> float | None:
-    """The number that most rows have in a column, if there is one."""
-    counts = Counter(number(row[column]) for row in body)
-    return next((value for value, count in counts.items() if count > len(body) / 2), None)
-
-
-def _participant_column(header: list[str], body: list[list[str]]) -> int | None:
-    """Where a Moodle worksheet has its identifiers: one word, and numbers that all differ."""
-    for column in (c for c, title in enumerate(header) if c == 0 or title.lower() == "identifier"):
-        found = {match.groups() for row in body if (match := _PARTICIPANT.fullmatch(row[column]))}
-        if len(found) > len(body) / 2 and len({word for word, _ in found}) == 1:
-            return column
-    return None
-
-
-def _worksheet(header: list[str], body: list[list[str]]) -> tuple[int, float | None] | None:
-    """The grade's column and its maximum. Moodle translates the headers, but keeps their order."""
-    if _participant_column(header, body) is None:
-        return None
-    titles = [title.lower() for title in header]
-    if "grade" in titles and "maximum grade" in titles:
-        return titles.index("grade"), _usual(body, titles.index("maximum grade"))
-    maxima = ((column - 1, _usual(body, column)) for column in reversed(range(2, len(header))))
-    return next((found for found in maxima if found[1]), None)
-
-
-def _maximum(header: list[str], body: list[list[str]], column: int) -> float | None:
-    """The points that the system has for a column, if the export says."""
-    if stated := _STATED_POINTS.search(header[column]):
-        return number(stated[1])
-    if (worksheet := _worksheet(header, body)) and worksheet[0] == column:
-        return worksheet[1]
-    maxima = (number(row[column]) for row in body[:3] if _is_points_row(header, row))
-    return next(filter(None, maxima), None)
-
-
-def _is_points_row(header: list[str], row: list[str]) -> bool:
-    """Canvas has the maxima in a row near the top, under a translated label and without an id."""
-    ids = [cell for title, cell in zip(header, row, strict=False) if _KEY.search(title)]
-    return bool(ids) and not any(map(str.strip, ids)) and any(map(_GRADE_ITEM.search, header))
+def _which_column(export: Export, handed_in: list[str]) -> Iterator[Question]:
+    table = export.table
+    options = [",".join(each) for each in export.possible] or handed_in
+    column = table.worksheet
+    if column is None and options:
+        ranked = ((columns.likeliest(table, lesson), lesson) for lesson in reversed(options))
+        (_, column), lesson = max(ranked, key=lambda each: each[0][0])
+        options = [lesson]
+    if column is None or not options:
+        yield Question(f"{table.path.name} is not filled in: it has no column for any work so far.")
+        return
+    titles = ", ".join(f'"{table.header[each]}"' for each in columns.mark_columns(table))
+    text = (
+        f"It is not clear which column of {table.path.name} takes which lesson, so it is not "
+        f"filled in. It has {titles}. Name the right column and lesson, as in:"
+        if table.worksheet is None
+        else f"It is not clear which lesson the worksheet {table.path.name} is for, so it is not "
+        f"filled in. Pass its download too, or name its lesson ({' or '.join(options)}), as in:"
+    )
+    yield ask(text, table.path, f"--column={table.header[column]}={options[-1]}")
 
 
 def _fill_column(
-    sheet: Sheet,
-    header: list[str],
-    body: list[list[str]],
-    column: int,
-    lessons: dict[str, list[Standing]],
-) -> Iterator[str]:
-    by_row: dict[int, list[Standing]] = defaultdict(list)
-    unmatched, by_name = [], []
-    for group in lessons.values():
-        rows = _by_id(header, body, group)
-        # Where the export has the download's numbers, an unknown number is somebody else.
-        numbered = any(student.isdecimal() for student in rows)
-        rest = [
-            s for s in group if s.student not in rows and not (numbered and s.student.isdecimal())
-        ]
-        named = _by_name(body, rest, set(rows.values()))
-        for standing in group:
-            row = rows.get(standing.student, named.get(standing.student))
-            if row is None:
-                unmatched.append(standing.who)
-            else:
-                by_row[row].append(standing)
-                by_name += [standing.who] * (bool(rows) and standing.student in named)
-
-    points = sum(max(standing.points for standing in group) for group in lessons.values())
-    stated = _maximum(header, body, column)
-    maximum = stated or points
-    withheld, provisional, count = [], [], 0
-    for row, group in by_row.items():
-        if any(standing.score is None for standing in group):
-            withheld.append(group[0].who)
+    column: Column,
+    lessons: dict[str, dict[str, Standing]],
+    of_unknown_lesson: dict[str, Standing],
+    known: Matches,
+) -> tuple[str, dict[str, list[str]]]:
+    """Enter the marks, and return a headline and the students to mention under each label."""
+    table = column.export.table
+    worth = [max((s.points for s in each.values()), default=0.0) for each in lessons.values()]
+    points, stated = sum(worth), table.maximum(column.index)
+    lists: dict[str, list[str]] = defaultdict(list)
+    matched, count = set(), 0
+    for row in table.rows:
+        student = known.student_of.get(row.key, "")
+        parts = [each[student] for each in lessons.values() if student in each]
+        may_have_more = student in of_unknown_lesson or student in known.unsettled
+        matched.add(student)
+        if any(part.score is None for part in parts) or (
+            student in of_unknown_lesson and not parts
+        ):
+            reason = _ATTENTION
+        elif any(part.status == INCOMPLETE for part in parts):
+            reason = _INCOMPLETE
+        elif parts and len(parts) < len(lessons) and (may_have_more or not all(worth)):
+            reason = _PART_UNKNOWN
+        else:
+            reason = ""
+        if reason or not parts:
+            lists[reason] += [row.who] * bool(reason)
+            if column.holds_ours(row):
+                lists["Still holding an earlier mark of ours, which no longer stands"].append(
+                    row.who
+                )
             continue
-        total = sum(standing.score or 0.0 for standing in group)
-        body[row][column] = sheet.spell(total * maximum / points if points else 0.0)
-        provisional += [group[0].who] * any(standing.unmarked for standing in group)
-        count += 1
+        total = sum(part.score or 0.0 for part in parts)
+        if column.enter(row, student, total * (stated or points) / points if points else 0.0):
+            count += 1
+            mentions = {
+                "Too low until their written answers are marked": any(p.unmarked for p in parts),
+                "With 0 for a lesson that they did not hand in": len(parts) < len(lessons),
+                "Matched by name, not by id": student in known.by_name,
+            }
+            for label in filter(mentions.get, mentions):
+                lists[label].append(row.who)
+    everyone = {student: each.who for group in lessons.values() for student, each in group.items()}
+    lists["Unmatched, so not filled in"] = [w for s, w in everyone.items() if s not in matched]
 
-    scaled = f", scaled from {points:g} to {maximum:g} points" if maximum != points else ""
+    scaled = (
+        f", scaled from {points:g} to {stated:g} points" if stated not in (None, points) else ""
+    )
     scaled = scaled if stated else f", out of {points:g}: the export states no maximum"
-    yield f'"{header[column]}" has {count} marks for {" + ".join(lessons)}{scaled}.'
-    reports = {
-        "Unmatched, so not filled in": unmatched,
-        "Matched by name, not by id": by_name,
-        "Not filled in, as they need attention": withheld,
-        "Too low until their written answers are marked": provisional,
-    }
-    for label, students in reports.items():
-        listed = students if students is unmatched else students[:8]  # no other file has those
-        more = f" and {len(students) - len(listed)} more" if students != listed else ""
+    return f'"{column.title}" has {count} marks for {" + ".join(lessons)}{scaled}.', lists
+
+
+def _listed(lists: dict[str, list[str]], limit: int | None = None) -> Iterator[str]:
+    for label, students in lists.items():
+        more = f" and {len(students) - limit} more" if limit and len(students) > limit else ""
         if students:
-            yield f"{label}: {', '.join(listed)}{more}"
+            yield f"{label}: {', '.join(students[:limit])}{more}"
 
 
-def _by_id(header: list[str], body: list[list[str]], group: list[Standing]) -> dict[str, int]:
-    """Each student's row, by the key column that knows the most of their ids."""
-    best: dict[str, int] = {}
-    participants = _participant_column(header, body)
-    for column, title in enumerate(header):
-        places = defaultdict(list)
-        for index, row in enumerate(body):
-            key = row[column].strip().lstrip("#'").casefold()
-            participant = _PARTICIPANT.fullmatch(key) if column == participants else None
-            key = participant[2] if participant else key
-            # A bare number in a column that is no key could be anybody's mark.
-            if _KEY.search(title) or participant or number(key) is None:
-                for spelling in {key, key.partition("@")[0], re.sub(r"\.0+$", "", key)}:
-                    places[spelling.lstrip("0")].append(index)
-        rows = {s.student: places[s.student.casefold().lstrip("0")] for s in group}
-        found = _unique(rows)
-        best = max(best, found, key=len)
-    return best
+def _unmatched(export: Export, known: Matches, standings: list[Standing]) -> Iterator[Question]:
+    """For each student who is in no export, a row without work that looks much like them."""
+    table, listed = export.table, set(known.student_of.values())
+    work = {each.student: each for each in standings}
+    lost = [each for student, each in work.items() if student not in listed]
+    if lost and not table.has_names:
+        yield Question(
+            f"{table.path.name} has no names, and its ids do not fit {len(lost)} of the students. "
+            "Export it again with names. In Brightspace, tick Last Name and First Name."
+        )
+    free = [row for row in table.rows if known.student_of.get(row.key) not in work]
+    for standing in [each for each in lost if each.student not in known.unsettled][: 5 * LISTED]:
+        if row := next((each for each in free if _resembles(standing, each)), None):
+            yield ask(
+                f"{standing.who} is not in {table.path.name}. If that is {row.who}:",
+                *(table.path, "--student", standing.student, row.key),
+            )
 
 
-def _by_name(body: list[list[str]], group: list[Standing], taken: set[int]) -> dict[str, int]:
-    """Each student's row, where one cell or two neighbours spell a name that nobody else has."""
-    places = defaultdict(set)
-    for index, row in enumerate(body):
-        for cells in (*zip(row), *pairwise(row)):
-            words = [word for cell in cells for word in _words(cell)]
-            for turn in range(min(len(words), 6)):  # "Doe, Jo", "Jo Doe" and Canvas's "doejo"
-                places["".join(words[turn:] + words[:turn])].add(index)
-    rows = {s.student: list(places["".join(_words(s.name or s.student))]) for s in group}
-    return {student: row for student, row in _unique(rows).items() if row not in taken}
-
-
-def _unique(rows: dict[str, list[int]]) -> dict[str, int]:
-    """Only those students who have one row, and have it to themselves."""
-    claims = defaultdict(list)
-    for student, found in rows.items():
-        if len(found) == 1:
-            claims[found[0]].append(student)
-    return {students[0]: row for row, students in claims.items() if len(students) == 1}
+def _resembles(standing: Standing, row: Row) -> bool:
+    name = standing.name or standing.student
+    texts = (" ".join(words(each)) for each in (row.name, *row.ids.values()))
+    letters = [text for text in texts if not text.isdecimal()]
+    close = difflib.get_close_matches(" ".join(words(name)), letters, cutoff=0.85)
+    return agree(name, row.name) or bool(close)

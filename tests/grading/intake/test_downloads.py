@@ -1,8 +1,11 @@
 """From each system's bulk download to its gradebook, filled in."""
 
 import io
+import re
+import tracemalloc
 import unicodedata
 import zipfile
+from collections import Counter
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -10,12 +13,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnlib.errors import UserError
-from bnlib.grading.intake import uploads
-from bnlib.grading.intake.senders import safe_id, senders
+from bnlib.grading.course import Course
+from bnlib.grading.intake import notebooks, order, uploads
+from bnlib.grading.intake.inbox import Inbox
+from bnlib.grading.intake.listing import listed
+from bnlib.grading.intake.senders import safe_id
+from bnlib.marking.reading import read_cells
+from bnlib.marking.recognizer import Recognizer
+from bnlib.marking.template import Template
 from classroom import BACKWARD, FORWARD, FULL, WRONG, Notebook, save, zipped
 
 FILE = f"{FORWARD}.ipynb"
 RIGHT, ONE_WRONG = Notebook.solved(), Notebook.solved().set("batchnorm_forward", WRONG)
+
+
+def senders(names, zone=None, known=(), nested=False, content=b""):
+    found = [uploads.Upload(tuple(name.split("/")), 0, 0.0, lambda: content) for name in names]
+    return [
+        each.sender for each in listed(found, [FORWARD], zone, dict.fromkeys(known, ""), nested)
+    ]
 
 
 def inner_zip():
@@ -75,10 +91,16 @@ SYSTEMS = {
         ["8", "5"],
     ),
 }
+IDS = {
+    "canvas": ["101", "102", "103", "999"],
+    "moodle": ["11", "12", "13"],
+    "blackboard": ["j_doe", "xm7", "al"],
+    "brightspace": ["10001", "10002", "10003"],
+}
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_from_the_download_to_the_upload(course, tmp_path, system):
+def test_from_the_download_to_the_upload(course, desk, tmp_path, system):
     members, export, marks = SYSTEMS[system]
     download = zipped(tmp_path / "download.zip", members)
     sheet = save(tmp_path / "export.csv", export.format("", ""))
@@ -89,26 +111,18 @@ def test_from_the_download_to_the_upload(course, tmp_path, system):
     assert (course.root / "export-filled.csv").read_bytes().decode() == export.format(*marks)
     assert list(course.scores().values()).count(None) == 1
     assert "as they need attention" in summary
+    assert "Questions for you" not in summary
     assert "until their written answers are marked" in summary
     assert ("Unmatched, so not filled in: leftsam (999)" in summary) == (system == "canvas")
     assert download.read_bytes() == before
     assert not list(course.root.parent.rglob("escape.txt"))
-    assert ", 0 of them new" in course.grade(download)
+    assert set(course.scores()) == set(IDS[system])
+    assert ", 0 of them new" in desk.grade(download)
     download.unlink()
-    assert ", 0 of them new" in course.grade()
+    assert ", 0 of them new" in desk.grade()
 
 
-def test_a_later_download_replaces_an_earlier_one_for_good(course, tmp_path):
-    name = f"Jo Doe_11_assignsubmission_file/{FILE}"
-    first = zipped(tmp_path / "first.zip", {name: ONE_WRONG})
-    backdated = {name.replace(FILE, "timestamp.txt"): "2001-01-01"}  # by the student, to no avail
-    course.grade(first)
-    course.grade(zipped(tmp_path / "second.zip", {name: RIGHT} | backdated))
-    course.grade(first)
-    assert course.scores() == {"11": FULL}
-
-
-def test_loose_notebooks(course, tmp_path):
+def test_loose_notebooks(desk, tmp_path):
     folder = tmp_path / "handed in"
     save(folder / "ada.IPYNB", RIGHT)
     save(folder / f"bob_{FILE}", ONE_WRONG)
@@ -116,12 +130,13 @@ def test_loose_notebooks(course, tmp_path):
     save(folder / unicodedata.normalize("NFD", "Zoë") / FILE, RIGHT)
     save(folder / ".ipynb_checkpoints" / "ada-checkpoint.ipynb", ONE_WRONG)
     save(folder / "notes.txt", "for myself")
-    course.grade(folder, save(tmp_path / FILE, RIGHT))
-    scores = course.scores()
+    desk.grade(folder, save(tmp_path / FILE, RIGHT))
+    scores = desk.scores()
     (unnamed,) = (student for student in scores if student.startswith("unnamed-"))
     assert scores == {"ada": FULL, "bob": FULL - 3, "Zoë": FULL, unnamed: FULL}
-    assert course.scores(BACKWARD)["bob"] == 12
-    assert course.rows(BACKWARD)["ada"]["status"] == "missing"
+    assert desk.scores(BACKWARD)["bob"] == 12
+    assert desk.rows(BACKWARD)["ada"]["status"] == "missing"
+    assert [command[-1] for command in desk.commands] == ["STUDENT_ID"]
 
 
 def test_no_entry_lands_outside_the_course(course, tmp_path):
@@ -143,6 +158,24 @@ def test_no_entry_lands_outside_the_course(course, tmp_path):
         ([f"{FORWARD}/ada.ipynb", f"{FORWARD}/ada (1).ipynb"], ["ada", "ada"]),
         ([f"ada_{FILE}", "j.doe.ipynb"], ["ada", "j.doe"]),
         ([f"{FORWARD}_j_doe_attempt_2027-03-01-09-00-00_x.ipynb"], ["j_doe"]),
+        ([f"late/cy_{FILE}", f"late/di_{FILE}", f"ada_{FILE}"], ["cy", "di", "ada"]),
+        ([f"late/cy_{FILE}", f"ada_{FILE}"], ["cy", "ada"]),
+        ([f"tardy/cy_{FILE}", f"tardy/di_{FILE}", f"ada/{FILE}"], ["cy", "di", "ada"]),
+        (["tardy/cy.ipynb", "tardy/di.ipynb", "ada.ipynb"], ["cy", "di", "ada"]),
+        (
+            ["mon/ada/x.ipynb", "mon/bob/x.ipynb", "tue/cy/x.ipynb", "tue/di/x.ipynb"],
+            ["ada", "bob", "cy", "di"],
+        ),
+        (
+            ["ada/one.ipynb", "ada/two.ipynb", "bob/one.ipynb", "bob/two.ipynb"],
+            ["ada", "ada", "bob", "bob"],
+        ),
+        (["ada/foo.ipynb", "ada/bar.ipynb", "bob/x.ipynb"], ["ada", "ada", "bob"]),
+        (
+            [f"ada/{FORWARD}_v2.ipynb", f"ada/{FORWARD}_final.ipynb", "bob.ipynb"],
+            ["ada", "ada", "bob"],
+        ),
+        (["Untitled.ipynb", "homework 4.ipynb", "s12.ipynb", "104.ipynb"], ["", "", "s12", "104"]),
         (["ada_2027_0301_final.ipynb"], ["ada_2027_0301_final"]),
         (["ada_2027_1_x.ipynb", "bob_2027_1_x.ipynb"], ["ada_2027_1_x", "bob_2027_1_x"]),
         (["ada_1_7_x.ipynb", "eve_2_8_Ada_1_assignsubmission_file_x.ipynb"], ["1", "2"]),
@@ -154,13 +187,137 @@ def test_no_entry_lands_outside_the_course(course, tmp_path):
     ],
 )
 def test_who_sent_a_file(path, students):
-    parts = [tuple(each.split("/")) for each in path]
-    assert [each.student for each in senders(parts, [FORWARD], None, nested=False)] == students
+    assert [each.student for each in senders(path)] == students
+
+
+@pytest.mark.parametrize(
+    ("name", "student", "late", "sequence"),
+    [
+        ("anon_aB3xZ_5001_x.ipynb", "anon_aB3xZ", False, 5001),
+        ("anon_12345_5001_x.ipynb", "anon_12345", False, 5001),
+        ("LATE_anon_aB3xZ_5001_7_x.ipynb", "anon_aB3xZ", True, 5001),
+        ("team_red_101_5001_x.ipynb", "101", False, 5001),
+        ("team_red_LATE_101_5001_x.ipynb", "101", True, 5001),
+        (f"team_1_101_5001_{FILE}", "101", False, 5001),
+        ("team_1_LATE_101_5001_x.ipynb", "101", True, 5001),
+        ("doejo_101_5001_2027_1_x.ipynb", "101", False, 5001),
+        ("doejo_LATE_101_link.html", "101", True, 0),
+    ],
+)
+def test_canvas_names(name, student, late, sequence):
+    (sender,) = senders([name])
+    assert (sender.student, sender.late, sender.sequence) == (student, late, sequence)
+
+
+@pytest.mark.parametrize(
+    ("stems", "known", "students"),
+    [
+        (["Homework 4_s_ada", "Homework 4_s_bob"], [], ["s_ada", "s_bob"]),
+        (["HW4_s_ada", "HW4_s_bob"], [], ["s_ada", "s_bob"]),
+        (["bn_hw_ada", "bn_hw_bob"], [], ["ada", "bob"]),
+        (["HW_backprop_ada", "HW_backprop_bob"], [], ["ada", "bob"]),
+        (["HW4_grad_ada", "HW4_grad_bob"], ["grad_bob"], ["grad_ada", "grad_bob"]),
+        (["HW4_a_ada", "HW4_a_bob"], ["ada"], ["ada", "bob"]),
+        (["Home_work 4_ada", "Home_work 5_ada"], [], ["ada", "ada"]),
+    ],
+)
+def test_where_a_blackboard_username_starts(stems, known, students):
+    names = [f"{stem}_attempt_2027-03-01-09-00-00_x.ipynb" for stem in stems]
+    assert [each.student for each in senders(names, known=known)] == students
+
+
+def test_blackboards_receipt_gives_the_username_and_the_name():
+    stem = "HW4_grad_ada_attempt_2027-03-01-09-00-00"
+    receipt = b"Name: Ada Lovelace (grad_ada)\r\nAssignment: HW4\r\n"
+    found = senders([f"{stem}.txt", f"{stem}_x.ipynb"], content=receipt)
+    assert {(each.student, each.name) for each in found} == {("grad_ada", "Ada Lovelace")}
 
 
 def test_in_submitted_the_folder_alone_names_the_student():
-    (sender,) = senders([("eve", FORWARD, "ada_1_7_x.ipynb")], [FORWARD], None, nested=True)
+    (sender,) = senders([f"eve/{FORWARD}/ada_1_7_x.ipynb"], nested=True)
     assert sender.student == "eve"
+
+
+def test_names_in_another_encoding_are_asked_for(desk):
+    stand_in, name = b"@@@@@@", "王小明"
+    download = desk.zip("d.zip", {f"{stand_in.decode()}.ipynb": RIGHT})
+    download.write_bytes(download.read_bytes().replace(stand_in, name.encode("gbk")))
+    assert name in desk.grade(download, check=False)
+    assert not (desk.root / "collected").exists()
+    (command,) = desk.commands
+    desk.grade(download, "--encoding", "cp850")
+    (misread,) = desk.scores()
+    desk.mark_by_hand(misread, 2)
+    desk.bnlib(*command[1:])
+    desk.grade(download)
+    assert desk.scores() == {name: FULL + 2}
+
+    download.write_bytes(download.read_bytes().replace(name.encode("gbk"), "李四".encode()))
+    desk.grade(download)  # macOS writes UTF-8 without saying so
+    assert desk.scores()["李四"] == FULL
+
+
+def test_a_damaged_record_is_named_and_macos_files_are_passed_over(desk):
+    export = desk.export("Username,Lesson 4\nada,\n")
+    desk.grade(desk.zip("d.zip", {"ada.ipynb": RIGHT}), export)
+    (record,) = desk.root.glob("collected/ada/*.json")
+    save(record.with_name(f"._{record.name}"), b"\0\5\26\7")
+    for path in (record, desk.root / ".bnlib/roster.json", desk.root / ".bnlib/exports.json"):
+        whole = path.read_bytes()
+        wrong_types = re.sub(rb'(?<=: )("ada"|\[)', rb"[3, \1", whole.replace(b'"ada",', b"3,"))
+        for content in (whole[:20], b"[]", b"\xff", b'{"rows": 1}', wrong_types):
+            save(path, content)
+            assert f"{path} is damaged" in desk.grade(export, check=False)
+        save(path, whole)
+    desk.grade(export)
+    assert desk.scores() == {"ada": FULL}
+    record.with_suffix(".ipynb").unlink()
+    assert f"{record} has lost the notebook" in desk.grade(check=False)
+    record.unlink()
+    desk.grade(desk.downloads / "d.zip")
+    assert desk.scores() == {"ada": FULL}
+
+
+def test_a_notebook_is_parsed_and_searched_once_in_a_run(desk, monkeypatch):
+    calls = Counter()
+
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: calls.update([name]) or real(*given))
+
+    count(notebooks, "read_cells")
+    count(Recognizer, "lesson")
+    count(order, "find_work")
+    work = {f"s{n}_{n + 1}_7_x.ipynb": Notebook.solved().set("written", str(n)) for n in range(5)}
+    desk.submit("ada", RIGHT)
+    download = desk.zip("d.zip", work)
+    desk.grade(download)
+    assert calls == {"read_cells": 6, "lesson": 6, "find_work": 6}
+    calls.clear()
+    desk.grade(download)
+    assert calls == {"read_cells": 6, "lesson": 6}
+
+
+def test_the_notebooks_of_a_download_are_not_held_in_memory(course, tmp_path):
+    def peak(count):
+        text = "word " * 40_000
+        work = {
+            f"s{count}x{n}.ipynb": Notebook.solved().set("written", f"{n} {text}")
+            for n in range(count)
+        }
+        download = zipped(tmp_path / f"{count}.zip", work)
+        template = Template(FORWARD, read_cells(bytes(Notebook.blank())))
+        with (tmp_path / "spool").open("w+b") as spool:
+            inbox = Inbox(Course(course.root), spool, {})
+            tracemalloc.start()
+            inbox.collect([download], [], "")
+            assert sum(1 for _ in inbox.submissions(lambda _: template, {})) >= count
+            most = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        return most
+
+    few, many = peak(3), peak(30)
+    assert many - few < 27 * 20_000  # a tenth of what the added notebooks hold
 
 
 def test_an_export_called_grades_csv_is_not_overwritten(course):
@@ -171,8 +328,8 @@ def test_an_export_called_grades_csv_is_not_overwritten(course):
 
 
 def test_times_in_names_are_read_in_the_given_zone():
-    names = [("a_b_attempt_2027-07-01-09-00-00_x",), ("1-2 - Jo - Jan 5, 2027 1222 AM", "x")]
-    found = senders(names, [], ZoneInfo("Europe/Berlin"), nested=False)
+    names = ["a_b_attempt_2027-07-01-09-00-00_x", "1-2 - Jo - Jan 5, 2027 1222 AM/x"]
+    found = senders(names, ZoneInfo("Europe/Berlin"))
     assert [each.time for each in found] == ["2027-07-01 07:00:00", "2027-01-04 23:22:00"]
 
 

@@ -2,13 +2,25 @@
 
 import csv
 import io
+import re
+from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bnlib.errors import UserError
 from bnlib.grading.gradebook.standings import CellMark, Standing
+from bnlib.grading.gradebook.tables import INCOMPLETE
+from bnlib.grading.intake import who_is_who
+from bnlib.grading.intake.attempts import Attempt, Facts
+from bnlib.grading.intake.memory import Memory
+from bnlib.grading.intake.roster import Roster
+from bnlib.grading.intake.senders import CANVAS, LOOSE, Sender
+from bnlib.grading.lms.exports import History, read_exports
 from bnlib.grading.reports import lms
 from classroom import BACKWARD, FORWARD, save
+from damage import damaged
 
 
 def standing(student, score, name="", lesson=FORWARD):
@@ -22,9 +34,26 @@ def saved(rows, separator=",", encoding="utf-8", line_end="\r\n"):
 
 
 def filled(tmp_path, content, standings, columns=()):
-    export, target = save(tmp_path / "export.csv", content), tmp_path / "filled.csv"
-    notes = "\n".join(lms.fill(export, target, standings, columns))
-    return target.read_bytes(), notes
+    """The filled export, or None, and all that is said of it. Numbers are taken for Canvas's."""
+    lessons, path = [FORWARD, BACKWARD], save(tmp_path / "export.csv", content)
+    (export,) = read_exports([path], tmp_path, columns, [], lessons)
+    export.target.unlink(missing_ok=True)
+    memory, attempts = Memory(), []
+    if export.table.worksheet is not None:
+        export.targets[export.table.worksheet] = [FORWARD]
+    memory.learn(export.table, [FORWARD] * (export.table.worksheet is not None), corrects=False)
+    for each in standings:
+        sender = Sender(each.student, each.name, system=CANVAS if each.name else LOOSE)
+        sender = (
+            sender if each.student.isdecimal() else Sender(each.student, each.name, system=LOOSE)
+        )
+        attempts.append(
+            Attempt(each.student, Facts(sender, "", "", 0, 0, lessons=[each.lesson]), bytes)
+        )
+    matches = who_is_who.matches(Roster(attempts, memory, {}), attempts)
+    result = lms.fill(export, standings, matches, History(), lessons)
+    said = [*result.notes, *(f"{each.text} {each.command}" for each in result.questions)]
+    return export.target.read_bytes() if result.notes else None, "\n".join(said)
 
 
 @pytest.mark.parametrize("above", [[], [["Grades, spring term"], []], [["Grades", "", "", ""]]])
@@ -91,16 +120,78 @@ def test_a_namesake_with_another_id_gets_nobody_elses_mark(tmp_path):
 def test_an_unclear_column_is_asked_for_and_may_hold_several_lessons(tmp_path):
     rows = [["Username", "Week 1 (1)", "Week 2 (2)"], ["ada", "", ""]]
     standings = [standing("ada", 5), standing("ada", 7, lesson=BACKWARD)]
-    with pytest.raises(UserError, match="--column"):
-        filled(tmp_path, saved(rows), standings)
+    result, notes = filled(tmp_path, saved(rows), standings)
+    assert result is None
+    assert "--column=Week" in notes
     result, _ = filled(tmp_path, saved(rows), standings, ["week 2=4,5"])
     assert result == saved([rows[0], ["ada", "", "12"]])
 
 
 def test_marks_of_another_assignment_are_not_overwritten_on_a_guess(tmp_path):
     rows = [["Username", "Midterm (1)"], ["ada", "88"]]
-    with pytest.raises(UserError, match="--column"):
-        filled(tmp_path, saved(rows), [standing("ada", 5)])
+    assert filled(tmp_path, saved(rows), [standing("ada", 5)])[0] is None
+    assert filled(tmp_path, saved(rows), [standing("ada", 5)], ["Midterm=4"])[0] == saved(rows)
+
+
+@pytest.mark.parametrize(
+    ("title", "is_filled"),
+    [
+        ("Lesson 4", True),
+        ("lesson04 (77)", True),
+        ("04_forward_pass", True),
+        ("Lesson 4: The forward pass (77)", True),
+        ("HW 2 - Forward pass [Total Pts: 10 Score] |7", True),
+        ("Assignment: Forward pass (Real)", True),
+        ("Lesson 4 quiz (77)", False),
+        ("Lesson 40", False),
+        ("Lesson 4 and 5", False),
+        ("Forward pass in transformers", False),
+        ("Assignment: Forward pass (Percentage)", False),
+    ],
+)
+def test_a_title_must_name_the_lesson_and_nothing_else(tmp_path, title, is_filled):
+    rows = [["Username", title, "Other (1)", "Another (2)"], ["ada", "", "", ""]]
+    result, _ = filled(tmp_path, saved(rows), [standing("ada", 5)])
+    assert result == (saved([rows[0], ["ada", "5", "", ""]]) if is_filled else None)
+
+
+def test_work_that_the_grader_could_not_finish_is_withheld(tmp_path):
+    rows = [["Username", "Lesson 4"], ["ada", ""], ["bob", ""]]
+    result, notes = filled(tmp_path, saved(rows), [standing("ada", 5), incomplete("bob")])
+    assert result == saved([rows[0], ["ada", "5"], rows[2]])
+    assert "could not mark all of their work: bob" in notes
+
+
+def incomplete(student):
+    return replace(standing(student, 2), status=INCOMPLETE)
+
+
+@given(st.lists(st.sampled_from(["", "-", "EX", "0", "5", "5.00", "7,5", "n/a"]), min_size=1))
+def test_no_entry_of_somebody_else_ever_changes(scratch, entries):
+    rows = [["Username", "Lesson 4"], *([f"s{n}", entry] for n, entry in enumerate(entries))]
+    result, _ = filled(scratch, saved(rows), [standing(row[0], 5) for row in rows[1:]])
+    expected = [[key, "5" if entry in ("", "-") else entry] for key, entry in rows]
+    assert result == saved(expected)
+    listed = (scratch / "export-changes.txt").read_text().count(" -> 5\n")
+    assert listed == sum(entry in ("", "-") for entry in entries)
+
+
+@given(st.data())
+def test_a_damaged_export_gets_the_right_mark_or_none(scratch, data):
+    whole = b'Student,ID,Forward pass (1)\n Points Possible,,10\n"Doe, Jo",7,\n"Roe, Al",8,\n'
+    try:
+        result, notes = filled(scratch, damaged(data, whole), [standing("7", 6.25, "doejo")])
+    except UserError as error:
+        assert re.search("export.csv (is not a text file|holds no|is damaged)", str(error))
+        return
+    assert result or "is not filled in" in notes
+    for line in (result or b"").splitlines():
+        assert b"6.25" not in line or b"Doe" in line or b",7," in line
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports")
 
 
 @pytest.mark.parametrize(

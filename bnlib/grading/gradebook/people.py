@@ -1,0 +1,197 @@
+"""Marks follow the file that earned them, when the roster gives that file to somebody else.
+
+We record which file counts for each student and lesson. When it stops counting, its marks and
+comments go on a shelf, and they come back for whoever it counts for next.
+"""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sql
+from nbgrader import api
+
+from bnlib.grading.course import Course
+from bnlib.grading.gradebook import snapshots
+from bnlib.grading.gradebook.tables import RESULTS
+from bnlib.grading.intake.inbox import Inbox, TemplateOf
+from bnlib.grading.intake.submissions import Submission
+
+_tables = sql.MetaData()
+COUNTED = sql.Table(
+    "bnlib_counted",
+    _tables,
+    sql.Column("lesson", sql.String(128), primary_key=True),
+    sql.Column("student", sql.String(128), primary_key=True),
+    # The code of the file. Empty if none of the student's files could be graded.
+    sql.Column("file", sql.String(64)),
+    # For the member of a team, the manual marks and comments that the team had after the last run.
+    sql.Column("shared", sql.JSON),
+)
+SHELF = sql.Table(
+    "bnlib_shelf",
+    _tables,
+    sql.Column("lesson", sql.String(128), primary_key=True),
+    sql.Column("file", sql.String(64), primary_key=True),
+    sql.Column("snapshot", sql.JSON),
+)
+SHELF_FOLDER = Path(".bnlib", "shelf")
+_STEPS = ("autograded", "feedback")
+
+
+def enrolled(gradebook: api.Gradebook) -> dict[str, str]:
+    """The names, by id, that the instructor has given to nbgrader. We never write a first name."""
+    student = api.Student
+    query = sql.select(student.id, student.first_name, student.last_name)
+    found = gradebook.db.execute(query.where(student.first_name != ""))
+    return {key: f"{first} {last or ''}".strip() for key, first, last in found}
+
+
+class Ledger:
+    """Make it before the downloads are collected, so that it sees what format 1 had graded."""
+
+    def __init__(
+        self, course: Course, gradebook: api.Gradebook, inbox: Inbox, template_of: TemplateOf
+    ) -> None:
+        self._course, self._gradebook, self._db = course, gradebook, gradebook.db
+        self._inbox, self._template_of = inbox, template_of
+        _tables.create_all(self._db.connection())
+        self._db.commit()
+        stored = self._db.execute(sql.select(*COUNTED.c["lesson", "student", "file"]))
+        self.counted = {(lesson, student): file for lesson, student, file in stored}
+        shelved = self._db.execute(sql.select(*SHELF.c["lesson", "file"]))
+        self._shelved = {(lesson, file) for lesson, file in shelved}
+        self._returned: set[tuple[str, str]] = set()
+        self._gone: set[tuple[str, str]] = set()
+        self._adopt_format_1()
+
+    def following(self, submissions: Iterable[Submission]) -> Iterator[Submission]:
+        """All the course's submissions, each after the marks of its file have been moved to it."""
+        self._release_files()
+        unseen = set(self.counted)
+        for submission in submissions:
+            unseen.discard((submission.lesson, submission.sender.student))
+            self._count(submission)
+            yield submission
+        for lesson, student in sorted(unseen):
+            file = self.counted[lesson, student]
+            # If the file has been deleted, or its lesson dropped, the marks stay as they are.
+            is_here = file in self._inbox.attempts and not self._inbox.is_excluded(student)
+            is_here = is_here and self._template_of(lesson) is not None
+            if is_here or not (file or snapshots.take(self._gradebook, lesson, student)):
+                self._remove(lesson, student)
+        for lesson, file in self._returned:
+            self._db.execute(SHELF.delete().filter_by(lesson=lesson, file=file))
+        self._db.commit()
+        for lesson, file in self._returned:
+            shutil.rmtree(self._shelf_folder(lesson, file), ignore_errors=True)
+
+    def _adopt_format_1(self) -> None:
+        never_graded = RESULTS.c["items"].is_(None)
+        results = self._db.execute(sql.select(RESULTS.c.lesson, RESULTS.c.student, never_graded))
+        for lesson, student, has_no_marks in results.all():
+            if (lesson, student) not in self.counted:
+                graded = self._inbox.graded_by_format_1
+                file = "" if has_no_marks else graded(lesson, student, self._template_of)
+                self._set(lesson, student, file)
+        self._db.commit()
+
+    def _release_files(self) -> None:
+        """Shelve the marks of every file that the roster now gives to somebody else."""
+        roster = self._inbox.roster
+        for (lesson, student), file in list(self.counted.items()):
+            attempt = self._inbox.attempts.get(file)
+            if not attempt or student in (person.id for person in roster.owners(attempt)):
+                continue
+            sender = roster.person_of(attempt.sender.account)
+            if sender and sender.id == student:  # an earlier file of theirs may count again
+                self._shelve(lesson, student)
+                self._gone.add((lesson, student))
+            elif self._template_of(lesson):
+                self._remove(lesson, student)
+        self._db.commit()
+
+    def _count(self, submission: Submission) -> None:
+        lesson, student, file = submission.lesson, submission.sender.student, submission.file
+        before = self.counted.get((lesson, student))
+        if not file:
+            if before is None or (lesson, student) in self._gone:
+                self._set(lesson, student, "")
+            return
+        if before and before != file and (lesson, student) not in self._gone:
+            self._shelve(lesson, student, only_if=snapshots.has_manual_work)
+        for each in (file, *submission.other_files):
+            if (lesson, each) in self._shelved:
+                self._return(submission, each, has_begun_to_count=each == file != before)
+        if before != file:
+            self._set(lesson, student, file)
+
+    def _return(self, submission: Submission, file: str, has_begun_to_count: bool) -> None:
+        """Take a file's marks off the shelf, unless the student's present rows are the better.
+
+        Marks for an earlier file return too. The recorder keeps those whose answer is the same.
+        """
+        lesson, student = submission.lesson, submission.sender.student
+        query = sql.select(SHELF.c.snapshot).filter_by(lesson=lesson, file=file)
+        shelved = self._db.execute(query).scalar_one()
+        present = snapshots.take(self._gradebook, lesson, student)
+        brings_marks = shelved["student"] != student and snapshots.has_manual_work(shelved)
+        if file == submission.file:
+            self._returned.add((lesson, file))
+        if present and not (
+            brings_marks and (has_begun_to_count or not snapshots.has_manual_work(present))
+        ):
+            return
+        self._returned.add((lesson, file))
+        snapshots.put(self._gradebook, shelved, lesson, student, submission.sender.name)
+        for step in _STEPS:
+            if (folder := self._shelf_folder(lesson, file) / step).is_dir():
+                secret = shutil.ignore_patterns("submission_secret.txt")  # the other student's
+                target = self._course.folder(step, lesson, student)
+                shutil.copytree(folder, target, ignore=secret, dirs_exist_ok=True)
+
+    def _shelve(
+        self, lesson: str, student: str, only_if: Callable[[snapshots.Snapshot], bool] = bool
+    ) -> None:
+        key = {"lesson": lesson, "file": self.counted[lesson, student]}
+        snapshot = snapshots.take(self._gradebook, lesson, student)
+        if not (snapshot and only_if(snapshot)):
+            return
+        # Of a team's members, only one may have been marked by hand so far.
+        earlier = self._db.execute(sql.select(SHELF.c.snapshot).filter_by(**key)).scalar()
+        if not earlier or snapshots.has_manual_work(snapshot) >= snapshots.has_manual_work(earlier):
+            self._db.execute(SHELF.delete().filter_by(**key))
+            self._db.execute(SHELF.insert(), key | {"snapshot": snapshot})
+            self._shelved.add((lesson, key["file"]))
+
+    def _remove(self, lesson: str, student: str) -> None:
+        """Leave no trace of the lesson under this id, and none of the id if it was only ours."""
+        self._shelve(lesson, student)
+        for step in _STEPS:
+            folder = self._course.folder(step, lesson, student)
+            if lesson and folder.is_dir():
+                shelf = self._shelf_folder(lesson, self.counted[lesson, student] or student)
+                shutil.copytree(folder, shelf / step, dirs_exist_ok=True)
+                shutil.rmtree(folder)
+                with suppress(OSError):  # it holds other lessons
+                    folder.parent.rmdir()
+        snapshots.delete(self._gradebook, lesson, student)
+        self._db.execute(COUNTED.delete().filter_by(lesson=lesson, student=student))
+        del self.counted[lesson, student]
+        table = api.Student.__table__
+        has_work = sql.exists().where(api.SubmittedAssignment.student_id == student)
+        untouched = dict.fromkeys(("first_name", "email", "lms_user_id"))
+        self._db.execute(table.delete().filter_by(id=student, **untouched).where(~has_work))
+
+    def _set(self, lesson: str, student: str, file: str) -> None:
+        if (lesson, student) in self.counted:
+            self._db.execute(
+                COUNTED.update().filter_by(lesson=lesson, student=student), {"file": file}
+            )
+        else:
+            self._db.execute(COUNTED.insert(), {"lesson": lesson, "student": student, "file": file})
+        self.counted[lesson, student] = file
+
+    def _shelf_folder(self, lesson: str, file: str) -> Path:
+        return self._course.root / SHELF_FOLDER / lesson / file

@@ -1,0 +1,94 @@
+"""The gradebook's rows for one student's one lesson, as JSON that can be put back for anyone."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sql
+from nbgrader import api
+
+from bnlib.grading.gradebook.tables import RESULTS
+
+Snapshot = dict[str, Any]
+
+_SUBMISSIONS, _NOTEBOOKS = api.SubmittedAssignment.__table__, api.SubmittedNotebook.__table__
+_PER_CELL = {"grades": api.Grade.__table__, "comments": api.Comment.__table__}
+_BY_HAND = ("manual_score", "extra_credit", "manual_comment")
+
+
+def take(gradebook: api.Gradebook, lesson: str, student: str) -> Snapshot | None:
+    """None if the student has never been graded in this lesson."""
+    submission = _submission(gradebook, lesson, student)
+    if not submission:
+        return None
+    notebooks = _rows(gradebook, _NOTEBOOKS, assignment_id=submission["id"])
+    for notebook in notebooks:
+        for name, table in _PER_CELL.items():
+            notebook[name] = _rows(gradebook, table, notebook_id=notebook["id"])
+    return {
+        "student": student,
+        "timestamp": submission["timestamp"] and submission["timestamp"].isoformat(),
+        "extension": submission["extension"] and submission["extension"].total_seconds(),
+        "notebooks": notebooks,
+        "results": _rows(gradebook, RESULTS, lesson=lesson, student=student),
+    }
+
+
+def has_manual_work(snapshot: Snapshot) -> bool:
+    cells = (row for each in snapshot["notebooks"] for name in _PER_CELL for row in each[name])
+    is_marked = any(row.get(column) not in (None, "") for row in cells for column in _BY_HAND)
+    set_aside = any(result["set_aside"] for result in snapshot["results"])
+    return is_marked or set_aside or bool(snapshot["extension"])
+
+
+def delete(gradebook: api.Gradebook, lesson: str, student: str) -> None:
+    execute = gradebook.db.execute
+    execute(RESULTS.delete().filter_by(lesson=lesson, student=student))
+    if submission := _submission(gradebook, lesson, student):
+        for notebook in _rows(gradebook, _NOTEBOOKS, assignment_id=submission["id"]):
+            for table in _PER_CELL.values():
+                execute(table.delete().filter_by(notebook_id=notebook["id"]))
+        execute(_NOTEBOOKS.delete().filter_by(assignment_id=submission["id"]))
+        execute(_SUBMISSIONS.delete().filter_by(id=submission["id"]))
+
+
+def put(gradebook: api.Gradebook, snapshot: Snapshot, lesson: str, student: str, name: str) -> None:
+    """Replace the student's rows. The next step of the run grades the notebook again."""
+
+    def insert(table: sql.Table, row: dict[str, Any], **changes: Any) -> str:
+        values = row | {"id": api.new_uuid()} | changes
+        filled = {key: v for key, v in values.items() if key in table.c and v is not None}
+        gradebook.db.execute(table.insert(), filled)
+        return str(values["id"])
+
+    delete(gradebook, lesson, student)
+    if not _rows(gradebook, api.Student.__table__, id=student):
+        # The formgrader writes a student's name into its pages without escaping it.
+        insert(api.Student.__table__, {}, id=student, last_name=re.sub('[<>"]', "", name) or None)
+    assignment = gradebook.find_assignment(lesson)
+    submission = insert(
+        _SUBMISSIONS,
+        {"assignment_id": assignment.id, "student_id": student},
+        timestamp=snapshot["timestamp"] and datetime.fromisoformat(snapshot["timestamp"]),
+        extension=timedelta(seconds=snapshot["extension"]) if snapshot["extension"] else None,
+    )
+    # The instructor may have removed cells, or renamed the notebook, since the snapshot was taken.
+    cells = set(gradebook.db.scalars(sql.select(api.BaseCell.id)))
+    notebooks = {notebook.id for notebook in assignment.notebooks}
+    for notebook in (each for each in snapshot["notebooks"] if each["notebook_id"] in notebooks):
+        notebook_id = insert(_NOTEBOOKS, notebook, assignment_id=submission)
+        for key, table in _PER_CELL.items():
+            for row in (each for each in notebook[key] if each["cell_id"] in cells):
+                insert(table, row, notebook_id=notebook_id)
+    for result in snapshot["results"]:
+        insert(RESULTS, result, student=student, fingerprint="")
+
+
+def _submission(gradebook: api.Gradebook, lesson: str, student: str) -> Any:
+    query = _SUBMISSIONS.select().join(api.Assignment.__table__)
+    query = query.where(api.Assignment.name == lesson, _SUBMISSIONS.c.student_id == student)
+    return gradebook.db.execute(query).mappings().first()
+
+
+def _rows(gradebook: api.Gradebook, table: sql.Table, **key: Any) -> list[dict[str, Any]]:
+    return list(map(dict, gradebook.db.execute(table.select().filter_by(**key)).mappings()))

@@ -1,0 +1,178 @@
+"""A download belongs to an assignment, and the latest attempt is told from evidence."""
+
+import shutil
+
+import pytest
+from handed_in import EIGHT, FILE, FIVE, TWELVE, brightspace, canvas, moodle
+
+from classroom import BACKWARD, FORWARD, Notebook, save
+
+NAMES = ("Al A", "Bo B", "Cy C")
+SYSTEMS = {
+    "canvas": lambda n, work: canvas({f"s{i}_10{i}_{n}00{i}": each for i, each in enumerate(work)}),
+    "moodle": lambda n, work: moodle({f"{NAMES[i]}_{n}{i}": each for i, each in enumerate(work)}),
+    "moodle, same numbers": lambda n, work: moodle(
+        {f"{NAMES[i]}_{i}": w for i, w in enumerate(work)}
+    ),
+    "blackboard": lambda n, work: {
+        f"HW{n}_u{i}_attempt_2026-03-0{n}-09-00-00_x.ipynb": each for i, each in enumerate(work)
+    },
+    "brightspace": lambda n, work: brightspace(dict(zip(enumerate(NAMES), work, strict=False)), n),
+    "loose": lambda n, work: {
+        f"{name}.ipynb": each for name, each in zip(NAMES, work, strict=False)
+    },
+}
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_stray_lesson_touches_no_mark_until_the_instructor_says_so(desk, system):
+    desk.grade(desk.zip("a.zip", SYSTEMS[system](4, [EIGHT, EIGHT, FIVE])))
+    before = desk.rows()
+    cy = next(student for student, score in desk.scores().items() if score == 5)
+    fifth = desk.zip("b.zip", SYSTEMS[system](5, [TWELVE, TWELVE, EIGHT]))
+    desk.grade(fifth)
+    assert desk.rows() == before
+    assert desk.rows(BACKWARD)[cy]["status"] == "needs attention"
+
+    code = desk.commands[0][-1]
+    desk.answer()
+    desk.grade(fifth)
+    assert (desk.scores()[cy], desk.commands) == (8, [])
+    desk.grade("--forget", code)
+    assert desk.scores()[cy] == 5 or system == "loose"
+    desk.grade("--ignore", code)
+    assert (desk.scores()[cy], desk.rows(BACKWARD)[cy]["status"]) == (5, "missing")
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_last_weeks_file_handed_in_again_needs_attention(desk, system):
+    desk.grade(desk.zip("a.zip", SYSTEMS[system](4, [EIGHT, EIGHT, FIVE])))
+    desk.grade(desk.zip("b.zip", SYSTEMS[system](5, [TWELVE, TWELVE, FIVE])))
+    assert [row["status"] for row in desk.rows(BACKWARD).values()].count("needs attention") == 1
+    assert sorted(desk.scores().values()) == [5, 8, 8]
+
+
+def test_a_stray_in_submitted_touches_no_mark(desk):
+    desk.submit("ada", FIVE)
+    desk.submit("ada", EIGHT, BACKWARD, name=FILE)
+    desk.submit("bob", EIGHT, BACKWARD)
+    desk.grade()
+    assert desk.scores() == {"ada": 5, "bob": None}
+    assert {row["status"] for row in desk.rows(BACKWARD).values()} == {"needs attention"}
+    code = desk.commands[1][-1]
+    desk.grade("--use", code)
+    assert desk.scores()["bob"] == 8
+    desk.grade("--forget", code)
+    assert desk.rows()["bob"]["status"] == "missing"
+
+
+def test_a_download_of_unclear_lesson_waits(desk):
+    desk.grade(desk.zip("a.zip", canvas({"al_1_11": FIVE, "bo_2_12": FIVE})))
+    members = canvas({"al_1_21": EIGHT, "bo_2_22": TWELVE})
+    desk.grade(desk.zip("b.zip", members))
+    assert desk.scores() == {"1": 5, "2": 5}
+    desk.answer(desk.commands[0][-1].rpartition("=")[0] + "=5")
+    assert (desk.scores(), desk.scores(BACKWARD)) == ({"1": 5, "2": 5}, {"1": None, "2": 12})
+
+    desk.grade(desk.zip("grown.zip", members | canvas({"cy_3_23": EIGHT})))
+    assert desk.scores() == {"1": 5, "2": 5, "3": None}
+
+
+@pytest.mark.parametrize("name", ["BN-Backward pass-77.zip", "Lesson 5.zip"])
+def test_one_students_notebook_does_not_outweigh_the_downloads_title(desk, name):
+    desk.grade(desk.zip("a.zip", moodle({"Al A_1": FIVE})))
+    desk.grade(desk.zip(name, moodle({"Al A_2": EIGHT})))
+    assert desk.scores() == {"1": 5}
+    assert "which assignment" in desk.said
+
+
+def test_one_assignment_may_hold_two_lessons_and_one_folder_two_downloads(desk):
+    both = {
+        "al_1_11": EIGHT,
+        "al_1_12": TWELVE,
+        "bo_2_13": FIVE,
+        "bo_2_14": TWELVE,
+        "cy_3_15": FIVE,
+    }
+    desk.grade(desk.zip("a.zip", canvas(both)))
+    unpacked = {
+        f"x/{name}": each for name, each in canvas({"di_4_1": FIVE, "ed_5_2": FIVE}).items()
+    }
+    unpacked |= {f"y/{n}": each for n, each in canvas({"di_4_3": TWELVE, "fa_6_4": TWELVE}).items()}
+    desk.grade(desk.zip("b.zip", unpacked))
+    assert desk.scores() == {"1": 8, "2": 5, "3": 5, "4": 5, "5": 5, "6": None}
+    assert desk.scores(BACKWARD) == {"1": 12, "2": 12, "3": None, "4": 12, "5": None, "6": 12}
+    assert not desk.commands
+
+
+def test_files_named_one_by_one_are_one_download(desk):
+    desk.grade(desk.zip("a.zip", SYSTEMS["canvas"](4, [EIGHT, EIGHT, FIVE])))
+    members = SYSTEMS["canvas"](5, [TWELVE, TWELVE, EIGHT])
+    desk.grade(*(save(desk.downloads / name, each) for name, each in members.items()))
+    assert desk.scores()["102"] == 5
+
+
+def test_the_attachment_number_decides_whichever_download_comes_first(desk):
+    newer = desk.zip("newer.zip", canvas({"doejo_101_9007": EIGHT}))
+    desk.grade(newer)
+    desk.grade(desk.zip("older.zip", canvas({"doejo_101_9001": FIVE})))
+    assert (desk.scores(), desk.commands) == ({"101": 8}, [])
+
+
+def test_a_later_download_replaces_an_earlier_one_for_good(desk):
+    first = desk.zip("first.zip", moodle({"Jo Doe_11": FIVE}))
+    backdated = {"Jo Doe_11_assignsubmission_file/timestamp.txt": "2001-01-01"}  # by the student
+    desk.grade(first)
+    desk.grade(desk.zip("second.zip", moodle({"Jo Doe_11": EIGHT}) | backdated))
+    desk.grade(first)
+    assert (desk.scores(), desk.commands) == ({"11": 8}, [])
+
+    # Either the student has gone back to the first version, or this is a copy of an old download.
+    desk.grade(desk.zip("third.zip", moodle({"Jo Doe_11": FIVE})))
+    assert desk.scores() == {"11": 8}
+    desk.answer()
+    assert (desk.scores(), desk.commands) == ({"11": 5}, [])
+
+
+def test_an_older_download_that_is_passed_later_changes_nothing(desk):
+    older, newer = (desk.zip(f"{n}.zip", moodle({"Jo_1": w})) for n, w in enumerate([FIVE, EIGHT]))
+    desk.grade(newer)
+    desk.grade(older)
+    assert desk.scores() == {"1": 8}
+    desk.answer()
+    desk.grade(newer)
+    assert (desk.scores(), desk.commands) == ({"1": 5}, [])
+    desk.grade(desk.zip("last.zip", moodle({"Jo_1": Notebook.solved().set("written", "New.")})))
+    assert (desk.scores(), desk.commands) == ({"1": 8}, [])
+
+
+def test_in_one_command_the_dates_decide(desk):
+    older, newer = (desk.zip(f"{n}.zip", moodle({"Jo_1": w})) for n, w in enumerate([FIVE, EIGHT]))
+    desk.grade(newer, older)
+    assert (desk.scores(), desk.commands) == ({"1": 8}, [])
+
+
+def test_two_notebooks_that_came_together(desk):
+    begun = Notebook.solved().set("written", "")
+    files = {"ada/draft.ipynb": FIVE, "ada/final.ipynb": EIGHT}
+    desk.grade(desk.zip("a.zip", files | {"bob/draft.ipynb": begun, "bob/final.ipynb": EIGHT}))
+    assert desk.scores() == {"ada": None, "bob": 8}
+    assert "final.ipynb was graded" in desk.rows()["bob"]["notes"]
+    code = desk.said.split("draft.ipynb (file ")[1][:12]
+    desk.grade("--use", code)
+    assert (desk.scores()["ada"], desk.commands) == (5, [])
+
+
+def test_a_folder_that_grows_all_term_asks_nothing(desk):
+    folder = desk.downloads / "handed in"
+    for name, each in {"ada": FIVE, "bob": FIVE, "cy": FIVE}.items():
+        save(folder / f"{name}_{FORWARD}.ipynb", each)
+    desk.grade(folder)
+    save(folder / f"ada_{BACKWARD}.ipynb", Notebook.blank(BACKWARD))
+    desk.grade(folder)
+    save(folder / f"ada_{BACKWARD}.ipynb", TWELVE)
+    save(folder / f"bob_{FORWARD}.ipynb", EIGHT)
+    desk.grade(folder)
+    desk.grade(shutil.copytree(folder, desk.downloads / "a copy"))
+    assert desk.scores() == {"ada": 5, "bob": 8, "cy": 5}
+    assert (desk.scores(BACKWARD)["ada"], desk.commands) == (12, [])

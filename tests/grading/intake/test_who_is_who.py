@@ -1,0 +1,274 @@
+"""The roster: teams, namesakes, ids that collide, and decisions that last and can be changed."""
+
+from html import unescape
+
+import pytest
+from handed_in import EIGHT, FILE, FIVE, TWELVE, brightspace, canvas, moodle, worksheet
+
+from classroom import BACKWARD, FORWARD, Notebook, save
+
+TEAMS = [
+    (12, "Bo Blue", "Blue"),
+    (21, "Ra Red", "Red"),
+    (22, "Re Red", "Red"),
+    (23, "Bi B", "Blue"),
+]
+
+
+def test_each_member_of_a_moodle_team_gets_its_mark(desk):
+    download = desk.zip("teams.zip", moodle({"Red_12": EIGHT, "Blue_13": FIVE}))
+    desk.grade(download, desk.export(worksheet(*TEAMS, extra="Group")))
+    assert desk.filled(3) == ["5", "8", "8", "5"]
+    assert desk.scores() == {"12": 5, "21": 8, "22": 8, "23": 5}
+    assert not desk.commands
+
+
+def test_a_team_is_marked_by_hand_once_even_before_its_members_are_known(desk):
+    desk.grade(desk.zip("teams.zip", moodle({"Red_12": EIGHT, "Blue_13": FIVE})))
+    desk.mark_by_hand("12", 2, comment="Well done, Red.")
+    sheet = desk.export(worksheet(*TEAMS, extra="Group"))
+    desk.grade(sheet)
+    assert desk.filled(3) == ["5", "10", "10", "5"]
+    assert desk.rows()["12"]["last_name"] == "Bo Blue"
+    assert desk.folders("feedback") == ["12", "21", "22", "23"]
+    assert "Well done" in desk.feedback("22")
+    assert "Well done" not in desk.feedback("12")
+
+    desk.mark_by_hand("23", 1, comment="Half of it.")
+    desk.mark_by_hand("22", 1.5)
+    desk.grade(sheet)
+    assert desk.scores() == {"12": 6, "21": 9.5, "22": 9.5, "23": 6}
+    assert "Half of it." in desk.feedback("12")
+
+
+def test_teams_change_from_lesson_to_lesson_and_in_any_language(desk):
+    def sheet(first, teams):
+        rows = (
+            f"Teilnehmer/in{first + n},{name},Abgegeben,{team},,20\n"
+            for n, (name, team) in enumerate(zip(("Al A", "Bo B", "Cy C"), teams, strict=True))
+        )
+        return desk.export(
+            "ID,Vollständiger Name,Status,Gruppe,Bewertung,Bestwertung\n" + "".join(rows)
+        )
+
+    folders = {"RD 1_1": EIGHT, "Standardgruppe": FIVE}
+    desk.grade(desk.zip("4.zip", moodle(folders)), sheet(1, ["R&D_1", "R&D_1", "Standardgruppe"]))
+    assert desk.filled(4) == ["16", "16", "10"]
+    desk.grade(desk.zip("5.zip", moodle({"RD 1_1": TWELVE})), "--lesson", "5")
+    assert "Pass that assignment's grading worksheet" in desk.said
+    desk.grade(sheet(7, ["Other", "R&D_1", "R&D_1"]))
+    assert desk.scores() == {"1": 8, "2": 8, "3": 5}
+    assert desk.scores(BACKWARD) == {"1": None, "2": 12, "3": 12}
+    assert not desk.commands
+
+
+def test_a_canvas_team_is_asked_for(desk):
+    export = desk.export('Student,ID,Forward pass (1)\n"Doe, Jo",101,\n"Roe, Al",102,\n')
+    desk.grade(desk.zip("d.zip", canvas({"team_red_101_5001": EIGHT})), export)
+    assert desk.filled(2) == ["8", ""]
+    desk.bnlib(*desk.commands[0][1:], "102")
+    assert desk.filled(2) == ["8", "8"]
+    assert not desk.commands
+
+
+def test_anonymous_work_keeps_its_marks_when_the_names_are_revealed(desk):
+    desk.grade(desk.zip("a.zip", canvas({"anon_aB3xZ_5001": EIGHT, "LATE_anon_k9Pq2_5002": FIVE})))
+    assert desk.scores() == {"anon_aB3xZ": 8, "anon_k9Pq2": 5}
+    assert "late" in desk.rows()["anon_k9Pq2"]["notes"]
+    desk.mark_by_hand("anon_aB3xZ", 2)
+    named = desk.zip("b.zip", canvas({"doejo_101_5001": EIGHT, "roeal_LATE_102_5002": FIVE}))
+    desk.grade(named, desk.export('Student,ID,Lesson 4 (1)\n"Doe, Jo",101,\n"Roe, Al",102,\n'))
+    assert desk.filled(2) == ["10", "5"]
+    assert desk.scores() == {"101": 10, "102": 5}
+
+
+def test_a_moodle_student_is_one_person_over_all_lessons(desk):
+    desk.grade(desk.zip("4.zip", moodle({"Jo Doe_11": EIGHT, "Al Roe_12": FIVE})))
+    desk.grade(desk.zip("5.zip", moodle({"Jo Doe_22": TWELVE, "Al Roe_21": TWELVE})))
+    assert (desk.scores(), desk.scores(BACKWARD)) == ({"11": 8, "12": 5}, {"11": 12, "12": 12})
+    four = desk.export(worksheet((11, "Jo Doe"), (12, "Al Roe")), "four.csv")
+    five = desk.export(worksheet((21, "Al Roe"), (22, "Jo Doe"), (23, "Nil")), "five.csv")
+    desk.grade(four, five)
+    assert desk.filled(2, "four") == ["8", "5"]
+    assert desk.filled(2, "five") == ["8.57", "8.57", ""]
+    assert not desk.commands
+    assert "Jo Doe (11)\n  'moodle:11:Jo Doe'" in desk.bnlib("roster")
+    assert "'moodle:22:Jo Doe'" in desk.said
+
+
+def test_moodle_namesakes_are_asked_for_and_the_answer_can_be_changed(desk):
+    desk.grade(desk.zip("4.zip", moodle({"Wei Li_11": EIGHT, "Wei Li_12": FIVE})))
+    fifth = desk.zip("5.zip", moodle({"Wei Li_21": TWELVE}))
+    desk.grade(fifth)
+    assert desk.scores(BACKWARD) == {"11": None, "12": None, "21": 12}
+    command = desk.said.split("\n    bnlib ")[1].partition("\n")[0]
+    assert command in unescape((desk.root / "report.html").read_text(encoding="utf-8"))
+    assert "moodle:" not in desk.feedback("21", BACKWARD)
+
+    desk.answer()
+    desk.grade(fifth)
+    assert (desk.scores(BACKWARD), desk.commands) == ({"11": 12, "12": None}, [])
+    desk.grade("--student", "21", "12")
+    assert desk.scores(BACKWARD) == {"11": None, "12": 12}
+    desk.grade("--forget", "moodle:21:Wei Li")
+    desk.answer("21")  # a third person of that name
+    assert (desk.scores(BACKWARD), desk.commands) == ({"11": None, "12": None, "21": 12}, [])
+    assert desk.scores() == {"11": 8, "12": 5, "21": None}
+
+
+def test_worksheets_part_namesakes_who_were_taken_for_one(desk):
+    desk.grade(desk.zip("4.zip", moodle({"Wei Li_11": EIGHT})))
+    desk.grade(desk.zip("5.zip", moodle({"Wei Li_22": TWELVE})))
+    sheets = [
+        desk.export(
+            worksheet((n + 1, "Wei Li", "a@x.org"), (n + 2, "Wei Li", "b@x.org"), extra="Email"),
+            f"{n}.csv",
+        )
+        for n in (10, 20)
+    ]
+    desk.grade(*sheets)
+    assert (desk.filled(3, "10"), desk.filled(3, "20")) == (["8", ""], ["", "8.57"])
+    assert (desk.scores(), desk.scores(BACKWARD)) == ({"11": 8, "22": None}, {"11": None, "22": 12})
+    assert not desk.commands
+
+
+def test_an_id_and_a_name_that_disagree_are_a_question(desk):
+    download = desk.zip("d.zip", brightspace({(10001, "Jo Doe"): EIGHT, (10002, "Al Roe"): FIVE}))
+    export = desk.export(
+        "OrgDefinedId,Last Name,First Name,Lesson 4 Points Grade\n"
+        "#10001,Nil,Ned,\n#7,Doe,Jo,\n#8,Roe,Al,\n"
+    )
+    desk.grade(download, export)
+    assert desk.filled(3) == ["", "", "5"]
+    desk.answer()
+    assert desk.filled(3) == ["", "8", "5"]
+    desk.grade(download, export)
+    assert (desk.filled(3), desk.commands) == (["", "8", "5"], [])
+    assert desk.scores() == {"10001": 8, "10002": 5}
+
+
+def test_brightspaces_number_is_not_trusted_in_an_export_without_names(desk):
+    download = desk.zip("d.zip", brightspace({(10001, "Jo Doe"): EIGHT}))
+    desk.grade(download, desk.export("OrgDefinedId,Lesson 4 Points Grade\n#10001,\n#7,\n"))
+    assert desk.filled(1) == ["", ""]
+    assert "tick Last Name and First Name" in desk.said
+
+
+def test_a_sender_with_two_namesakes_in_the_export_gets_neither_row(desk):
+    export = desk.export("Username,Last Name,First Name,Lesson 4\nwl1,Li,Wei,\nwl2,Li,Wei,\n")
+    desk.grade(desk.zip("d.zip", brightspace({(1, "Wei Li"): EIGHT})), export)
+    assert desk.filled(3) == ["", ""]
+    desk.answer("wl2")
+    assert desk.filled(3) == ["", "8"]
+
+
+@pytest.mark.parametrize("how", ["one zip", "two zips", "two runs"])
+def test_a_john_smith_in_each_of_two_sections(desk, how):
+    first = {"morning/John Smith.ipynb": EIGHT, "morning/ada.ipynb": EIGHT}
+    second = {"evening/John Smith.ipynb": FIVE, "evening/bob.ipynb": FIVE}
+    zips = [desk.zip("a.zip", first), desk.zip("b.zip", second)]
+    if how == "two runs":
+        desk.grade(zips[0])
+    desk.grade(*([desk.zip("all.zip", first | second)] if how == "one zip" else zips))
+    scores = desk.scores()
+    assert sorted(scores) == ["John Smith", "John Smith-2", "ada", "bob"]
+    assert {scores["John Smith"], scores["John Smith-2"]} == {8, 5}
+    desk.answer("John Smith-2")
+    assert (desk.scores(), desk.commands) == (scores, [])
+
+
+def test_a_file_is_given_to_another_student_with_its_marks_and_taken_back(desk):
+    download = desk.zip("d.zip", {"ada.ipynb": FIVE, "bob.ipynb": FIVE})
+    desk.grade(download)
+    desk.mark_by_hand("ada", 1, comment="For Ada.")
+    nobodys = save(desk.downloads / FILE, Notebook.solved().set("written", "Mine."))
+    desk.grade(nobodys)
+    (unnamed,) = set(desk.scores()) - {"ada", "bob"}
+    desk.mark_by_hand(unnamed, 2, comment="For whoever it is.")
+    (command,) = desk.commands
+    assert "Replace STUDENT_ID" in desk.bnlib(*command[1:], check=False)
+
+    desk.bnlib(*command[1:-1], "ada")
+    desk.grade(nobodys, download)
+    assert desk.scores() == {"ada": 10, "bob": 5}
+    assert "For whoever it is." in desk.feedback("ada")
+    assert desk.folders("feedback") == desk.folders("autograded") == ["ada", "bob"]
+
+    desk.bnlib(*command[1:-1], "cy")
+    assert desk.scores() == {"ada": 6, "bob": 5, "cy": 10}
+    assert "For Ada." in desk.feedback("ada")
+    assert "For whoever" not in desk.feedback("ada")
+
+
+def test_a_new_id_lasts_and_still_finds_its_row(desk):
+    export = desk.export('Student,ID,Lesson 4 (1)\n"Doe, Jo",101,\n')
+    desk.grade(desk.zip("a.zip", canvas({"doejo_101_1": FIVE})))
+    desk.mark_by_hand("101", 2)
+    desk.grade("--student", "101", "jo")
+    desk.grade(desk.zip("b.zip", canvas({"doejo_101_2": EIGHT})), export)
+    assert (desk.scores(), desk.filled(2)) == ({"jo": 10}, ["10"])
+
+
+@pytest.mark.parametrize("target", ["ada", "cy"])
+def test_a_renamed_folder_in_collected_lasts(desk, target):
+    download = desk.zip("d.zip", {"ada.ipynb": TWELVE, "x7.ipynb": FIVE})
+    desk.grade(download)
+    desk.mark_by_hand("x7", 2)
+    folder = desk.root / "collected" / target
+    (desk.root / "collected" / "x7").rename(folder / "x7" if folder.exists() else folder)
+    for again in ([], [download]):
+        desk.grade(*again)
+        assert desk.scores() == {"ada": None, target: 7}
+
+
+def test_a_name_in_a_command_stays_text(desk):
+    name = "O'Hara $(touch x); `y` \x1b[1m"
+    desk.grade(desk.zip("4.zip", moodle({f"{name}_1": EIGHT, f"{name}_2": FIVE})))
+    desk.grade(desk.zip("5.zip", moodle({f"{name}_3": TWELVE})))
+    desk.answer()
+    assert desk.scores(BACKWARD) == {"1": 12, "2": None}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--student", "nobody", "ada"], "No student or file is called nobody"),
+        (["--student", "ada"], "needs one more word"),
+        (["--student", "ada", "../x"], "cannot be a new id"),
+        (["--use", "123"], "No file has the code 123"),
+        (["--lesson", "5"], "needs a download"),
+        (["--lesson", "download-0=5"], "no download download-0"),
+        (["--forget", "ada"], "no decision on ada"),
+        (["--student", "ada", "bob", "--use", "123"], "No file has the code"),
+        (["--column", "A=4"], "need the export"),
+    ],
+)
+def test_a_wrong_answer_changes_nothing(desk, words, cause):
+    desk.submit("ada", EIGHT)
+    assert cause in desk.grade(*words, check=False)
+    desk.grade()
+    assert desk.scores(FORWARD) == {"ada": 8}
+
+
+def test_the_export_corrects_where_blackboards_usernames_start(desk):
+    stems = {"grad_ada": EIGHT, "grad_bob": FIVE}
+    names = {
+        f"HW4_{user}_attempt_2026-03-01-09-00-00_x.ipynb": each for user, each in stems.items()
+    }
+    download = desk.zip("d.zip", names)
+    desk.grade(download)
+    desk.mark_by_hand("ada", 2)
+    export = desk.export(
+        "Username,HW4 [Total Pts: 10] |7,Quiz [Total Pts: 5] |8\ngrad_ada,,\ngrad_bob,,\n"
+    )
+    for inputs in ([export], [download, export]):
+        desk.grade(*inputs)
+        assert (desk.scores(), desk.filled(1)) == ({"grad_ada": 10, "grad_bob": 5}, ["10", "5"])
+
+
+def test_students_whom_nbgrader_knows_keep_their_ids(desk):
+    with desk.gradebook() as gradebook:
+        gradebook.add_student("s1", first_name="Jo", last_name="Doe")
+        gradebook.add_student("10002", first_name="Ned", last_name="Nil")
+    desk.grade(desk.zip("d.zip", brightspace({(10001, "Jo Doe"): EIGHT, (10002, "Al Roe"): FIVE})))
+    assert desk.scores() == {"s1": 8, "10002": None, "10002-2": 5}
