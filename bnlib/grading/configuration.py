@@ -3,6 +3,7 @@
 Every nbgrader command loads that file, so classes are given by their names and not imported here.
 """
 
+import json
 import re
 import secrets
 import shutil
@@ -68,6 +69,12 @@ def install(root: Path) -> None:
             partial.write_bytes(text + b"\n" * (not text.endswith(b"\n")) + _CALL.encode())
             shutil.copymode(path, partial)
         print(f"A call to bnlib was added to the end of {FILE}. Your own settings are kept.")
+    # nbgrader goes on without that file if it has an error, but it still reads this one. This one
+    # has priority, so it is left out if the instructor has an exporter of their own.
+    fallback = (root / FILE).with_suffix(".json")
+    if not fallback.exists() and b"exporter_class" not in path.read_bytes():
+        settings = {name: {"exporter_class": ours} for name, ours in _EXPORTERS.items()}
+        files.write(fallback, json.dumps(settings, indent=1))
 
 
 def export_warning(config: Config) -> str:

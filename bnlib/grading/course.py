@@ -62,7 +62,9 @@ class Course:
             self.directories = CourseDirectory(config=self.config)
             url = sql.make_url(self.directories.db_url)
         except Exception as error:
-            raise UserError(f"nbgrader_config.py does not load: {error!r}") from error
+            raise UserError(
+                f"nbgrader_config.py, or the .json beside it, does not load: {error!r}"
+            ) from error
         if url.get_backend_name() == "sqlite" and url.database:
             # nbgrader's commands run in the root, but ours also run in the folders below it.
             self.directories.db_url = f"sqlite:///{self.root / url.database}"

@@ -1,5 +1,6 @@
 """A folder that already has an `nbgrader_config.py` gets our settings, and keeps its own."""
 
+import shutil
 import subprocess
 import sys
 
@@ -8,8 +9,11 @@ from nbconvert.exporters import NotebookExporter
 from traitlets.config import Config
 
 from bnlib.grading import configuration
+from bnlib.grading.course import Course
+from bnlib.grading.gradebook.backups import backups
 from bnlib.grading.stock.autograde import ConfiningExporter
-from classroom import FORWARD, FROZEN, Class, run, save
+from classroom import FORWARD, FROZEN, Class, Notebook, run, save
+from released.stored import unpack
 
 OWN = "# Grüße\r\nc.CourseDirectory.course_id = 'deep-learning'\r\nc.Execute.timeout = 7".encode()
 
@@ -31,6 +35,25 @@ def test_teach_in_a_course_that_was_configured_before(tmp_path):
     course.nbgrader("export", "--to", "exported.csv")
     row = course.rows(file="exported.csv")["ada"]
     assert (row["status"], row["score"]) == ("needs attention", "")
+
+
+def test_a_class_that_the_release_stored_gets_the_settings_and_a_backup(tmp_path):
+    course = Class(unpack("class", tmp_path))
+    own = (course.root / configuration.FILE).read_bytes()
+    run(course.root, "bnlib", "teach", ".", "--lessons", "4")
+    assert (course.root / configuration.FILE).read_bytes().startswith(own)
+    assert Course(course.root).config.Autograde.exporter_class.endswith(ConfiningExporter.__name__)
+    course.nbgrader("export", "--to", "upgraded.csv")
+
+    shutil.copy(backups(course.root)[-1], course.root / "gradebook.db")  # from before the upgrade
+    save(course.source(), Notebook(course.source()).add_test("extra", 0, "assert 1 + 1 == 2"))
+    course.nbgrader("generate_assignment", FORWARD, "--force")
+    assert "1 + 1" in (course.root / "release" / FORWARD / f"{FORWARD}.ipynb").read_text()
+    course.nbgrader("export")
+    upgraded = course.rows(file="upgraded.csv")
+    assert {name: row["score"] for name, row in course.rows().items()} == {
+        name: row["score"] for name, row in upgraded.items()
+    }
 
 
 def configured(**sections):

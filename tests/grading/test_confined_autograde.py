@@ -180,6 +180,14 @@ def test_without_confinement_it_stops_unless_the_instructor_opts_out(course):
     assert not errors(course, "ada", reading)
 
 
+def test_an_error_in_the_configuration_does_not_lift_the_confinement(course):
+    reading = f"open({str(course.source())!r}).read()"
+    course.submit("ada", Notebook.solved().add(reading))
+    configure(course, ' c.LateSubmissionPlugin.penalty_method = "zero"')
+    assert "IndentationError" in course.nbgrader("autograde", FORWARD)
+    assert errors(course, "ada", reading) == ["PermissionError"]
+
+
 def test_a_link_in_a_submission_brings_in_no_private_file(course):
     link = course.submit("ada", Notebook.solved()).with_name("data.txt")
     link.symlink_to(course.source())
