@@ -8,10 +8,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psutil
 import pytest
+from filelock import FileLock
 from nbgrader.apps import NbGraderAPI
 
 from bnlib.grading.course import Course
@@ -178,6 +181,22 @@ def test_without_confinement_it_stops_unless_the_instructor_opts_out(course):
     configure(course, said.strip().rpartition(": ")[2])
     course.nbgrader("autograde", FORWARD, "--force")
     assert not errors(course, "ada", reading)
+
+
+def test_autograding_does_not_make_other_commands_wait(course):
+    waiting = "import os, time\nopen('running', 'w').close()\nwhile not os.path.exists('done'): time.sleep(0.1)"
+    course.submit("ada", Notebook.solved().add(waiting))
+    folder = course.root / "autograded" / "ada" / FORWARD
+    with ThreadPoolExecutor() as threads:
+        autograde = threads.submit(course.nbgrader, "autograde", FORWARD)
+        while not ((folder / "running").exists() or autograde.done()):
+            time.sleep(0.1)
+        try:
+            with FileLock(course.root / ".bnlib" / "lock", timeout=0):
+                assert not autograde.done()
+        finally:
+            save(folder / "done", "")
+    assert not errors(course, "ada", waiting)
 
 
 def test_an_error_in_the_configuration_does_not_lift_the_confinement(course):

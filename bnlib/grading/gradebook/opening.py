@@ -5,8 +5,8 @@ import os
 import shlex
 import sqlite3
 import sysconfig
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -19,6 +19,8 @@ from bnlib.grading.course import FORMAT, Course
 from bnlib.grading.gradebook import backups
 from bnlib.grading.gradebook.migrations import migrate
 from bnlib.grading.gradebook.tables import DICTIONARIES, RESULTS
+
+Lock = Callable[[], AbstractContextManager[None]]
 
 # SQLite's errors that are about the disk or another program, and say nothing of the file's content.
 _NOT_DAMAGE = {
@@ -42,19 +44,26 @@ def opened(course: Course) -> Iterator[Gradebook]:
 
 
 @contextmanager
-def guarded(directories: CourseDirectory) -> Iterator[Gradebook]:
-    """The gradebook, backed up before and after the block. Its errors become a UserError."""
+def guarded(directories: CourseDirectory, lock: Lock = nullcontext) -> Iterator[Gradebook]:
+    """The gradebook, backed up before and after the block. Its errors become a UserError.
+
+    A caller that does not hold the course's lock passes `lock`, which is taken for the backups.
+    """
     # To make a gradebook, nbgrader runs `alembic`, which lies beside this Python's other commands.
     search_path = os.environ.get("PATH", os.defpath).split(os.pathsep)
     if (scripts := sysconfig.get_path("scripts")) not in search_path:
         os.environ["PATH"] = os.pathsep.join([scripts, *search_path])
     with _explained(directories):
-        if require_sound(directories):
-            _back_up(directories)
-        with Gradebook(directories.db_url, directories.course_id or "default_course") as gradebook:
-            migrate(gradebook)
+        with ExitStack() as stack:
+            with lock():
+                if require_sound(directories):
+                    _back_up(directories)
+                course_id = directories.course_id or "default_course"
+                gradebook = stack.enter_context(Gradebook(directories.db_url, course_id))
+                migrate(gradebook)
             yield gradebook
-        _back_up(directories)
+        with lock():
+            _back_up(directories)
 
 
 def require_sound(directories: CourseDirectory) -> bool:

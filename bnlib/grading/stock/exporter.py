@@ -5,6 +5,7 @@ errors. It makes its exporter before it touches any file, though, and that class
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from bnlib.grading.gradebook.opening import guarded
 
 
 class CourseExporter(NotebookExporter):
-    """Runs its converter under the course's lock, with the gradebook checked and backed up."""
+    """Runs its converter with the gradebook checked and backed up."""
 
     gradebook: Gradebook
 
@@ -33,10 +34,14 @@ class CourseExporter(NotebookExporter):
         """Call `convert`, which does all the converter's work."""
         convert()
 
+    def lock(self) -> AbstractContextManager[None]:
+        """The course's lock. Autograding runs without it, so that several can run at once."""
+        return exclusive(Path(self.converter.coursedir.root))
+
     def _run(self, convert: Callable[[], None]) -> None:
         directories = self.converter.coursedir
         try:
-            with exclusive(Path(directories.root)), guarded(directories) as self.gradebook:
+            with guarded(directories, self.lock) as self.gradebook:
                 self.around(convert)
         except (UserError, OSError) as error:
             self.converter.log.error("%s", error)

@@ -26,7 +26,8 @@ class RenewingExporter(CourseExporter):
         pattern = directories.format_path(
             directories.release_directory, ".", directories.assignment_id
         )
-        with tempfile.TemporaryDirectory(dir=Path(directories.root, STATE.parent)) as spare:
+        ours = Path(directories.root, STATE.parent)
+        with self.lock(), tempfile.TemporaryDirectory(dir=ours) as spare:
             copies = {
                 Path(folder): shutil.copytree(folder, Path(spare, str(number)), symlinks=True)
                 for number, folder in enumerate(glob.glob(f"{pattern}/"))
@@ -36,7 +37,7 @@ class RenewingExporter(CourseExporter):
             except BaseException:
                 self._put_back(copies)
                 raise
-        cap_manual_marks(self.gradebook)
+            cap_manual_marks(self.gradebook)
 
     def register_preprocessor(self, preprocessor: Any, enabled: bool = False) -> Any:
         if isinstance(preprocessor, SaveCells) and preprocessor.enabled:
