@@ -1,15 +1,13 @@
 """What the gradebook and the reports make of the grader's trouble, and of notes for the marker."""
 
-from bnlib.grading.course import Course
-from bnlib.grading.gradebook.opening import opened
-from bnlib.grading.gradebook.standings import standings
-from bnlib.grading.intake.senders import Sender
-from bnlib.grading.intake.submissions import Submission
-from bnlib.grading.reports import pages, terminal
-from bnlib.grading.results import Results
-from bnlib.marking.job import Outcome, Settings
+import io
+from concurrent.futures import Future
+from contextlib import redirect_stdout
+
+from bnlib.grading import run
+from bnlib.grading.pools import Pool
+from bnlib.marking.job import Outcome
 from bnlib.marking.marks import Mark
-from bnlib.marking.reading import read_cells
 from classroom import FORWARD, FULL, Notebook
 
 TEST = "test_batchnorm_forward"
@@ -17,23 +15,24 @@ TROUBLE = "The grader lacks the package einops. To install it, run: pip install 
 
 
 def grade(course, marks):
-    """Record a run in which each student's `TEST` gets the given mark, and the rest full marks.
+    """Grade with workers that give each student's `TEST` the given mark, and the rest full marks.
 
-    Returns the students who were due to be graded, and the summary in the terminal.
+    Returns the students who were sent to the workers, and what was printed.
     """
-    ours = Course(course.root)
-    cells = read_cells(bytes(Notebook.solved()))
-    with opened(ours) as gradebook:
-        results = Results(ours, gradebook, Settings(0, None, None))
-        template = results.template(FORWARD)
+    due = []
+
+    def submit(template, work, settings):
+        due.append(work.answers["written"][0].source)
         full = {test.grade_id: Mark(test.nbgrader["points"], []) for test in template.tests}
-        handed_in = [Submission(Sender(name), FORWARD, cells, template=template) for name in marks]
-        due = list(results.to_grade(handed_in, force=False))
-        results.save([(each, Outcome(full | {TEST: marks[each.sender.student]})) for each in due])
-        results.finish()
-        found = standings(gradebook)
-        pages.write_pages(ours, gradebook, found)
-    return [each.sender.student for each in due], "\n".join(terminal.overview(found, len(due)))
+        future = Future()
+        future.set_result(Outcome(full | {TEST: marks[due[-1]]}))
+        return future
+
+    for student in marks:
+        course.submit(student, Notebook.solved().set("written", student))
+    with redirect_stdout(io.StringIO()) as said:
+        run.grade(course.root, [], run.Options(), Pool(submit, 1))
+    return due, said.getvalue()
 
 
 def exported(course):
