@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from bnlib.grading.intake.attempts import FIXED, FREE, TENTATIVE, Facts
-from bnlib.grading.intake.senders import MOODLE
+from bnlib.grading.intake.senders import CANVAS, MOODLE, Sender
 from bnlib.grading.names import lessons_in
 
 
@@ -17,7 +17,7 @@ def usual_lessons(files: Iterable[Facts]) -> list[str]:
 
 
 def assign_from_lms(
-    files: Sequence[Facts], title: str, earlier: Iterable[Facts], lessons: Collection[str]
+    files: Sequence[Facts], title: str, earlier: Sequence[Facts], lessons: Collection[str]
 ) -> None:
     """Fill in the lessons of the files that an LMS holds for one assignment.
 
@@ -29,6 +29,8 @@ def assign_from_lms(
     senders = {file.sender.account for file in files if file.content}
     if expected and not (usual and len(senders) > 1):
         usual = expected if present & set(expected) or not present else []
+    elif len(senders) == 1 and _may_be_a_stray(files[0].sender, usual, earlier):
+        usual = []
     for file in files:
         unreadable_as = [file.hint] * bool(file.hint and not present)
         file.lessons, file.rule = usual or unreadable_as, FIXED
@@ -57,7 +59,7 @@ def assign_loose(files: Sequence[Facts], filed_under: Sequence[str], title: Sequ
 
 
 def _expected(
-    files: Sequence[Facts], title: str, earlier: Iterable[Facts], lessons: Collection[str]
+    files: Sequence[Facts], title: str, earlier: Sequence[Facts], lessons: Collection[str]
 ) -> list[str]:
     """The lessons of earlier files from the same assignment, or else those in its title."""
     signs = {_sign(file) for file in files} - {None}
@@ -65,6 +67,19 @@ def _expected(
     if len(seen) == 1:
         return list(seen.pop())
     return lessons_in(files[0].sender.assignment, lessons) or lessons_in(title, lessons)
+
+
+def _may_be_a_stray(sender: Sender, lessons: list[str], earlier: Sequence[Facts]) -> bool:
+    """Whether the only notebook of an assignment that we do not know is for a lesson that is over.
+
+    It is if the class has gone on to another, or if this student has handed it in elsewhere.
+    """
+    here = [file for file in earlier if file.sender.system == sender.system and file.lessons]
+    past = [file for file in here if set(file.lessons) & set(lessons)]
+    if past and max(here, key=lambda file: file.received) not in past:
+        return True
+    same = [(f.sender.student, f.sender.name) for f in past if sender.system != CANVAS]
+    return any(student == sender.student or "" != name == sender.name for student, name in same)
 
 
 def _sign(file: Facts) -> object:

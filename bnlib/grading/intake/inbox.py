@@ -14,6 +14,7 @@ from bnlib.errors import UserError
 from bnlib.grading.course import Course
 from bnlib.grading.intake import uploads
 from bnlib.grading.intake.attempts import FIXED, Attempt
+from bnlib.grading.intake.choosing import Chooser
 from bnlib.grading.intake.collected import Collected
 from bnlib.grading.intake.downloads import Collector
 from bnlib.grading.intake.listing import in_submitted
@@ -24,7 +25,7 @@ from bnlib.grading.intake.order import Copy, latest_in_format_1
 from bnlib.grading.intake.roster import Person, Roster
 from bnlib.grading.intake.senders import LOOSE
 from bnlib.grading.intake.settling import Settler
-from bnlib.grading.intake.submissions import Chooser, Submission
+from bnlib.grading.intake.submissions import Submission
 from bnlib.grading.intake.worksheets import possible_lessons
 from bnlib.grading.lms.exports import Export
 from bnlib.grading.lms.table import USERNAME
@@ -89,7 +90,7 @@ class Inbox:
         for attempt in theirs:
             parsed = self._notebooks.parsed(attempt.facts, attempt.read, keep=True)
             if template and parsed.lesson == lesson:
-                copies.append(Copy(attempt, parsed.cells, template))
+                copies.append(Copy.of(attempt, parsed.cells, template))
         if not copies:
             return ""
         attempt = latest_in_format_1(copies).attempt

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from bnlib.grading.intake.attempts import Attempt, Facts
 from bnlib.grading.intake.senders import LOOSE, NBGRADER
-from bnlib.marking.answers import Work, find_work
+from bnlib.grading.intake.submissions import Submission
 from bnlib.marking.cells import Cell, text_of
 from bnlib.marking.template import Template
 
@@ -20,21 +20,25 @@ class Copy:
     """One notebook of a lesson that a student has handed in."""
 
     attempt: Attempt
-    cells: list[Cell]
-    template: Template
+    submission: Submission
+    """What is handed on if this copy counts."""
 
-    @cached_property
-    def work(self) -> Work:
-        return find_work(self.template, self.cells)
+    @classmethod
+    def of(cls, attempt: Attempt, cells: list[Cell], template: Template) -> "Copy":
+        handed_on = Submission(attempt.sender, template.lesson, cells, template=template)
+        handed_on.file = attempt.code
+        return cls(attempt, handed_on)
 
     @cached_property
     def answers(self) -> set[tuple[str, str]]:
-        return {(name, text_of(cells)) for name, cells in self.work.answers.items() if cells}
+        found = self.submission.work.answers
+        return {(name, text_of(cells)) for name, cells in found.items() if cells}
 
     @cached_property
     def substance(self) -> object:
         """Is equal for two copies that must get the same marks."""
-        return frozenset(self.answers), tuple(c.source for c in self.cells if c.kind == "code")
+        code = (cell.source for cell in self.submission.cells if cell.kind == "code")
+        return frozenset(self.answers), tuple(code)
 
 
 def latest(
@@ -96,7 +100,7 @@ def latest_in_format_1(copies: Sequence[Copy]) -> Copy:
     """The copy that format 1 graded, and so the one to which its manual marks belong."""
 
     def rank(copy: Copy) -> tuple[object, ...]:
-        facts, worked = copy.attempt.facts, copy.work.answered
+        facts, worked = copy.attempt.facts, len(copy.answers)
         when = _timestamp(facts) or facts.received
         return worked > 0, when, worked, facts.sender.sequence, facts.dated
 
@@ -117,7 +121,7 @@ def _replaces(one: Copy, other: Copy) -> bool:
 def _has_nbgraders_name(copy: Copy) -> bool:
     """In `submitted/`, this is the file that stock nbgrader grades."""
     facts = copy.attempt.facts
-    return facts.sender.system == NBGRADER and facts.filename == f"{copy.template.lesson}.ipynb"
+    return facts.sender.system == NBGRADER and facts.filename == f"{copy.submission.lesson}.ipynb"
 
 
 def _came_again(facts: Facts, since: float) -> bool:

@@ -96,9 +96,10 @@ class Roster:
 
     def members_elsewhere(self, account: Account) -> list[Account]:
         """The members of the team of this name, in the last lesson whose worksheet has one."""
-        name = as_in_folder(account.name)
-        teams = [members for (_, team), members in sorted(self._teams.items()) if team == name]
-        return teams[-1] if teams and account.system == senders.MOODLE else []
+        name = as_in_folder(account.name) if account.system == senders.MOODLE else ""
+        return self._teams.get(
+            max((key for key in self._teams if key[1] == name), default=("", "")), []
+        )
 
     def find(self, text: str) -> tuple[Person, list[Account]] | None:
         """The person and the accounts that the instructor means by a key, an id or a name."""

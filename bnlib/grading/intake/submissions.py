@@ -1,27 +1,17 @@
-"""Of all that one student handed in, the notebook that counts for each lesson."""
+"""What the intake hands on to be marked: one student's notebook for one lesson."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from bnlib.grading.commands import ask
-from bnlib.grading.intake.attempts import FREE, TENTATIVE, Attempt
-from bnlib.grading.intake.notebooks import Notebooks
-from bnlib.grading.intake.order import Copy, came_together, is_later, latest
-from bnlib.grading.intake.roster import Person
-from bnlib.grading.intake.senders import NBGRADER, UNNAMED, Sender
-from bnlib.grading.questions import Question
-from bnlib.marking.answers import Work
+from bnlib.grading.intake.senders import Sender
+from bnlib.marking.answers import Work, find_work
 from bnlib.marking.cells import Cell
 from bnlib.marking.template import Template
-
-_FEW = 3
-"""Up to this many stray files in a download get a question each, and more get one together."""
 
 
 @dataclass
 class Submission:
-    """One student's one lesson. With a `problem` it has no score, and perhaps no lesson."""
+    """With a `problem` it has no score, and perhaps no lesson. Its `repr` decides on a regrade."""
 
     sender: Sender
     """With the student's id and name from the roster."""
@@ -31,23 +21,16 @@ class Submission:
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     """These two are about the file. `work` has those that are about its cells."""
-    copy: Copy | None = field(default=None, repr=False)
+    template: Template = field(default=Template("", []), repr=False)
+    file: str = field(default="", repr=False)
+    """The code of the file that counts."""
     other_files: list[str] = field(default_factory=list, repr=False)
     """The codes of the student's other notebooks of this lesson."""
 
-    @property
-    def file(self) -> str:
-        """The code of the file that counts."""
-        return self.copy.attempt.code if self.copy else ""
-
-    @property
-    def template(self) -> Template:
-        return self.copy.template if self.copy else Template(self.lesson, [])
-
-    @property
+    @cached_property
     def work(self) -> Work:
-        """The answers in the notebook. They are found once, and only if they are needed."""
-        return self.copy.work if self.copy else Work([])
+        """The answers in the notebook. An unchanged submission never needs them."""
+        return find_work(self.template, self.cells)
 
     @property
     def all_repairs(self) -> list[str]:
@@ -56,205 +39,3 @@ class Submission:
     @property
     def all_flags(self) -> list[str]:
         return self.flags + self.work.flags
-
-
-@dataclass(frozen=True)
-class _Failure:
-    """A file that does not count for the lesson that it was handed in for."""
-
-    attempt: Attempt
-    problem: str
-    stray: Copy | None = None
-    """Set if it is a good notebook of another lesson."""
-
-
-@dataclass
-class Chooser:
-    notebooks: Notebooks
-    template_of: Callable[[str], Template | None]
-    used: Mapping[str, Sequence[str]]
-    """The files that the instructor has chosen, each with the files that it overrules."""
-    counted: Mapping[tuple[str, str], str]
-    """The code of the file that has counted so far, by lesson and student."""
-    shared: Collection[str] = ()
-    """The codes of the files that belong to several students."""
-
-    def __post_init__(self) -> None:
-        self._questions: dict[str, Question] = {}
-        self._strays: dict[tuple[str, str], dict[str, tuple[Attempt, str]]] = defaultdict(dict)
-
-    def submissions(self, person: Person, attempts: Sequence[Attempt]) -> Iterator[Submission]:
-        usable, failed = self._sorted_out(person, attempts)
-        chosen = {
-            lesson: self._choose(person, copies, failed.get(lesson, []))
-            for lesson, copies in usable.items()
-        }
-        yield from chosen.values()
-        arrivals = {copy.attempt.facts.received for each in usable.values() for copy in each}
-        for lesson, failures in failed.items():
-            if not lesson:  # a picture or a receipt beside a notebook is no submission
-                failures = [
-                    each
-                    for each in failures
-                    if _is_notebook(each.attempt) or each.attempt.facts.received not in arrivals
-                ]
-            if failures and (not lesson or self.template_of(lesson)):
-                self._ask_about(person, failures, lesson, chosen)
-                if lesson not in chosen:
-                    last = max(failures, key=_recency)
-                    yield Submission(_sender(person, last.attempt), lesson, problem=last.problem)
-
-    def questions(self) -> Iterator[Question]:
-        """What has turned out to be unclear, once every student's submissions have been read."""
-        undecided = defaultdict(list)
-        for (download, content), strays in self._strays.items():
-            facts = next(iter(strays.values()))[0].facts
-            if download and not facts.lessons:
-                undecided[download, facts.origin].append((len(strays), content))
-            elif download and len(strays) > _FEW:
-                yield ask(
-                    f"{len(strays)} notebooks in {facts.origin} are {content}, but that download "
-                    f"is for {' + '.join(facts.lessons)}, so they do not count. To count them too:",
-                    f"--lesson={download}={','.join([*facts.lessons, content])}",
-                )
-            else:
-                for attempt, who in strays.values():
-                    yield ask(
-                        f"{who} handed in {attempt.label} for "
-                        f"{' + '.join(attempt.facts.lessons) or 'no known lesson'}, but it is "
-                        f"{content}. It counts for neither. Ask for the right file, or count this "
-                        f"one for {content}:",
-                        *("--use", attempt.code),
-                    )
-        for (download, origin), counts in undecided.items():
-            held = " and ".join(f"{count} of {lesson}" for count, lesson in counts)
-            yield ask(
-                f"It is not clear which assignment {origin} is for, so its notebooks ({held}) do "
-                "not count yet. End this command with its lesson, or with several and commas:",
-                f"--lesson={download}={max(counts)[1]}",
-            )
-        yield from self._questions.values()
-
-    def _sorted_out(
-        self, person: Person, attempts: Sequence[Attempt]
-    ) -> tuple[dict[str, list[Copy]], dict[str, list[_Failure]]]:
-        usable: dict[str, list[Copy]] = defaultdict(list)
-        failed: dict[str, list[_Failure]] = defaultdict(list)
-        for attempt in sorted(attempts, key=lambda each: each.facts.received):
-            facts = attempt.facts
-            parsed = self.notebooks.parsed(facts, attempt.read, attempt.code in self.shared)
-            lesson, meant = parsed.lesson, _meant_for(attempt)
-            if not lesson or not (template := self.template_of(lesson)):
-                problem = f"is lesson {lesson}, which is not in source/"
-                problem = problem if lesson else "is a notebook, but no lesson of this course"
-                failed[meant].append(
-                    _Failure(attempt, f"{facts.filename} {parsed.problem or problem}.")
-                )
-                continue
-            copy, problem = Copy(attempt, parsed.cells, template), f"{facts.filename} is lesson"
-            if self._may_count(person, copy, usable.get(lesson, [])):
-                usable[lesson].append(copy)
-                if facts.rule != TENTATIVE and meant and lesson not in facts.lessons:
-                    failed[meant].append(_Failure(attempt, f"{problem} {lesson}."))
-            else:
-                doubt = "" if facts.lessons else ", but may have been handed in for another"
-                failed[meant].append(_Failure(attempt, f"{problem} {lesson}{doubt}.", copy))
-        return usable, failed
-
-    def _may_count(self, person: Person, copy: Copy, earlier: list[Copy]) -> bool:
-        code, facts, lesson = copy.attempt.code, copy.attempt.facts, copy.template.lesson
-        if facts.rule == FREE or lesson in facts.lessons or code in self.used:
-            return True
-        if facts.rule != TENTATIVE:
-            return False
-        others = [
-            each.attempt.facts for each in earlier if not came_together(each.attempt.facts, facts)
-        ]
-        is_new_version = any(
-            (e.origin, e.filename) == (facts.origin, facts.filename) for e in others
-        )
-        return not others or is_new_version or self.counted.get((lesson, person.id)) == code
-
-    def _choose(self, person: Person, copies: list[Copy], failed: list[_Failure]) -> Submission:
-        lesson = copies[0].template.lesson
-        copy, rivals = latest(copies, self.counted.get((lesson, person.id), ""), self.used)
-        if rivals:
-            self._ask_which(person, copy, rivals)
-        if not copy:
-            names = ", ".join(each.attempt.facts.filename for each in rivals)
-            problem = f"It is not clear which of several notebooks is meant to count: {names}."
-            return Submission(_sender(person, rivals[-1].attempt), lesson, problem=problem)
-
-        facts, name = copy.attempt.facts, copy.attempt.facts.filename
-        chosen = Submission(_sender(person, copy.attempt), lesson, copy.cells, copy=copy)
-        chosen.other_files = [each.attempt.code for each in reversed(copies) if each is not copy]
-        if rivals:
-            chosen.flags.append(f"{name} was graded, but another notebook may be the later one.")
-        elif (count := len({tuple(c.source for c in each.cells) for each in copies})) > 1:
-            why = "the latest with any work in it"
-            why = "the instructor chose it" if copy.attempt.code in self.used else why
-            chosen.repairs.append(f"Of {count} different notebooks, {name} was graded: {why}.")
-        elif facts.sender.system == NBGRADER and name != f"{lesson}.ipynb":
-            chosen.repairs.append(f"{name} has another name, and was known by its content.")
-        for other in failed:
-            if is_later(other.attempt.facts, facts):
-                note = f"An earlier notebook was graded, because the later {other.problem}"
-                chosen.flags.append(note)
-            elif came_together(other.attempt.facts, facts) and _is_notebook(other.attempt):
-                chosen.flags.append(f"Another file came with it: {other.problem}")
-        if facts.rule != TENTATIVE and facts.lessons and lesson not in facts.lessons:
-            chosen.repairs.append(f"It was handed in as {facts.lessons[0]}, but is {lesson}.")
-        if facts.sender.late:
-            chosen.flags.append("Canvas marks it as late. No penalty is applied here.")
-        if person.id.startswith(UNNAMED):
-            chosen.flags.append("Its name says nothing of whose it is.")
-        return chosen
-
-    def _ask_which(self, person: Person, counting: Copy | None, rivals: list[Copy]) -> None:
-        rivals = sorted(rivals, key=lambda each: (len(each.answers), each.attempt.facts.dated))
-        suggested = rivals[-1].attempt
-        others = [each.attempt.label for each in (counting, *rivals[:-1]) if each]
-        state = f"{others[0]} goes on counting" if counting else "None counts yet"
-        self._questions[suggested.code] = ask(
-            f"Nothing shows for certain which notebook of {person.who} is the latest for "
-            f"{rivals[0].template.lesson}. {state}. Name the code of the one that should count: "
-            f"{' or '.join(others)}, or as here {suggested.label}:",
-            *("--use", suggested.code),
-        )
-
-    def _ask_about(
-        self, person: Person, failures: list[_Failure], meant: str, chosen: dict[str, Submission]
-    ) -> None:
-        right = chosen[meant].copy if meant in chosen else None
-        for failure in failures:
-            attempt, stray = failure.attempt, failure.stray
-            if not (stray or meant):
-                self._questions[attempt.code] = ask(
-                    f"{person.who} handed in {attempt.label}, which cannot be graded and may be "
-                    "any lesson. Ask for it again. To disregard this file:",
-                    *("--ignore", attempt.code),
-                )
-            elif stray and not (right and is_later(right.attempt.facts, attempt.facts)):
-                lesson = stray.template.lesson
-                counting = chosen[lesson].copy if lesson in chosen else None
-                if not (meant and counting and counting.substance == stray.substance):
-                    self._strays[attempt.facts.download, lesson][attempt.code] = attempt, person.who
-
-
-def _meant_for(attempt: Attempt) -> str:
-    """The lesson under which a file is reported if it cannot be graded. Empty if unknown."""
-    lessons, hint = attempt.facts.lessons, attempt.facts.hint
-    return lessons[0] if len(lessons) == 1 else hint if hint in lessons else ""
-
-
-def _sender(person: Person, attempt: Attempt) -> Sender:
-    return replace(attempt.sender, student=person.id, name=person.name)
-
-
-def _recency(failure: _Failure) -> tuple[object, ...]:
-    facts = failure.attempt.facts
-    return facts.received, facts.sender.time, _is_notebook(failure.attempt), facts.sender.sequence
-
-
-def _is_notebook(attempt: Attempt) -> bool:
-    return ".ipynb" in attempt.facts.filename.lower()

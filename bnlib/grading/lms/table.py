@@ -17,7 +17,9 @@ GRADE_ITEM = re.compile(r"[(（]\d+[)）]$|Total Pts:|Points Grade", re.IGNORECA
 """Matches the title of a column of marks in Canvas, Blackboard or Brightspace."""
 
 _STATED_POINTS = re.compile(r"(?:Total Pts:|MaxPoints:)\s*(\d+(?:[.,]\d+)?)", re.IGNORECASE)
-_ID = re.compile(r"id$|identifier|id ?n|student ?n(?:o|r|um)|matri")
+_ID = re.compile(
+    r"(?:\b|defined|user|student|net)id$|identifier|\bid ?n|student ?n[oru]|matri(?:k|cul)"
+)
 _USERNAME = re.compile(r"user ?name|login|benutzer|utilisateur|usuario|用户名")
 _NAME = re.compile(
     r"name|^(?:student|last|first)$|\b(?:pre)?nom|apellido|naam|姓|名|имя|фамилия|фио"
@@ -77,9 +79,17 @@ class Table:
             return None
         if "grade" in self._titles and "maximum grade" in self._titles:
             return self._titles.index("grade")
+        if _NAME.search(self._titles[self._participants]) or any(
+            map(GRADE_ITEM.search, self.header)
+        ):
+            return None
         # Moodle translates the titles but keeps their order: the maximum follows the grade.
-        maxima = (column for column in range(2, len(self.header)) if self._usual(column))
-        return max((column - 1 for column in maxima), default=None)
+        for column in reversed(range(3, len(self.header))):
+            maxima = {number(row[column]) for row in self._body}
+            grades = map(number, self._filled(column - 1))
+            if len(maxima) == 1 and all(maxima) and None not in grades:
+                return column - 1
+        return None
 
     @property
     def has_names(self) -> bool:
@@ -118,7 +128,7 @@ class Table:
 
     def _id(self, row: list[str], column: int) -> str:
         text = row[column].strip().lstrip("#'")  # Brightspace's and Excel's marks for "is text"
-        if column == self._participants:
+        if self._ids[column] == MOODLE:
             participant = _PARTICIPANT.fullmatch(text)
             return participant[2] if participant else ""
         return re.sub(r"(?<=\d)[.,]0+$", "", text)
@@ -198,8 +208,7 @@ class Table:
                 found = {match.groups() for match in matches if match}
                 is_moodles = len({word for word, _ in found}) == 1 and not _USERNAME.search(title)
                 if is_moodles and len(found) > len(self._body) / 2:
-                    has_maximum = any(map(self._usual, range(2, len(self.header))))
-                    return column if has_maximum or "maximum grade" in self._titles else None
+                    return column
         return None
 
     def _filled(self, column: int) -> list[str]:

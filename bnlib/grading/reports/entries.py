@@ -11,6 +11,9 @@ from bnlib.grading.lms.sheets import number
 from bnlib.grading.lms.table import Row
 from bnlib.grading.questions import Question
 
+LISTED = 8
+"""How many students of each kind the terminal names. The file of changes has them all."""
+
 _NO_ENTRY = re.compile(r"-?|Needs (?:Grading|Marking)", re.IGNORECASE)
 """What Moodle and Blackboard write where there is no mark yet."""
 
@@ -73,15 +76,20 @@ class Column:
         for are_marks in (True, False):
             kept = [each for each in self._kept if (number(each[1].old) is not None) == are_marks]
             if kept:
-                entries = "; ".join(f"{c.who} has {c.old}, ours is {c.new}" for _, c in kept)
+                entries = "; ".join(_compared(change) for _, change in kept[:LISTED])
+                entries += f" and {len(kept) - LISTED} more" * (len(kept) > LISTED)
+                is_all = len(kept) == len(self._kept) > LISTED
                 yield ask(
                     f'"{self.title}" in {self.export.table.path.name} has entries that we did not '
                     f"write, and they are kept: {entries}. To replace them with the marks for "
                     f"{' + '.join(self._lessons)}:",
                     self.export.table.path,
                     *self._as_told(),
-                    *("--overwrite", self.title, *(row.key for row, _ in kept)),
+                    *("--overwrite", self.title, *(row.key for row, _ in kept if not is_all)),
                 )
+
+    def kept(self) -> Iterator[str]:
+        return (f'Kept in "{self.title}": {_compared(change)}' for _, change in self._kept)
 
     def _as_told(self) -> Iterator[str]:
         for column, lessons in self.export.targets.items():
@@ -90,6 +98,10 @@ class Column:
 
     def _entry(self, row: Row) -> str:
         return row.cells[self.index].strip()
+
+
+def _compared(change: Change) -> str:
+    return f"{change.who} has {change.old}, ours is {change.new}"
 
 
 def _plain(entry: str) -> str:

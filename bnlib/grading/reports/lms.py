@@ -14,10 +14,7 @@ from bnlib.grading.lms.exports import Export, History, Matches
 from bnlib.grading.lms.table import Row
 from bnlib.grading.names import agree, words
 from bnlib.grading.questions import Question
-from bnlib.grading.reports.entries import Column
-
-LISTED = 8
-"""How many students of each kind the terminal names. The file of changes has them all."""
+from bnlib.grading.reports.entries import LISTED, Column
 
 _ATTENTION = "Not filled in, as they need attention"
 _INCOMPLETE = "Not filled in, as the grader could not mark all of their work"
@@ -58,7 +55,7 @@ def fill(
         changes += column.changes
         filled.questions += column.questions()
         filled.notes += [headline, *_listed(lists, LISTED)]
-        in_full += [headline, *_listed(lists)]
+        in_full += [headline, *_listed(lists), *column.kept()]
     table.sheet.write(export.target)
     log = export.target.with_name(f"{export.target.stem.removesuffix('-filled')}-changes.txt")
     files.write(log, "".join(f"{line}\n" for line in (*in_full, "", *map(str, changes))))

@@ -19,7 +19,7 @@ def canvas(starts):
 
 def brightspace(people, assignment=500):
     return {
-        f"{number}-{assignment} - {name} - Oct 9, 2026 905 AM/work.ipynb": each
+        f"{number}-{assignment} - {name} - Oct {assignment % 28 + 1}, 2026 905 AM/work.ipynb": each
         for (number, name), each in people.items()
     }
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from bnlib.errors import UserError
 from bnlib.grading.course import Course
-from bnlib.grading.intake import notebooks, order, uploads
+from bnlib.grading.intake import notebooks, submissions, uploads
 from bnlib.grading.intake.inbox import Inbox
 from bnlib.grading.intake.listing import listed
 from bnlib.grading.intake.senders import safe_id
@@ -287,7 +287,7 @@ def test_a_notebook_is_parsed_and_searched_once_in_a_run(desk, monkeypatch):
 
     count(notebooks, "read_cells")
     count(Recognizer, "lesson")
-    count(order, "find_work")
+    count(submissions, "find_work")
     work = {f"s{n}_{n + 1}_7_x.ipynb": Notebook.solved().set("written", str(n)) for n in range(5)}
     desk.submit("ada", RIGHT)
     download = desk.zip("d.zip", work)

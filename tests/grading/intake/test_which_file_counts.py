@@ -176,3 +176,26 @@ def test_a_folder_that_grows_all_term_asks_nothing(desk):
     desk.grade(shutil.copytree(folder, desk.downloads / "a copy"))
     assert desk.scores() == {"ada": 5, "bob": 8, "cy": 5}
     assert (desk.scores(BACKWARD)["ada"], desk.commands) == (12, [])
+
+
+@pytest.mark.parametrize("system", ["canvas", "moodle", "blackboard", "brightspace"])
+def test_a_lone_notebook_of_a_lesson_that_is_over_is_asked_for(desk, system):
+    desk.grade(desk.zip("a.zip", SYSTEMS[system](4, [FIVE, FIVE])))
+    if system == "canvas":  # its names show nothing of the assignment
+        desk.grade(desk.zip("b.zip", SYSTEMS[system](5, [TWELVE, TWELVE])))
+    before = desk.scores()
+    desk.grade(desk.zip("c.zip", SYSTEMS[system](6, [EIGHT])))
+    assert desk.scores() == before
+    desk.answer()
+    assert 8 in desk.scores().values()
+
+
+def test_the_only_file_can_be_ignored_and_brought_back_with_its_marks(desk):
+    desk.grade(desk.zip("a.zip", {"ada.ipynb": EIGHT}))
+    desk.mark_by_hand("ada", 2, comment="Good.")
+    (file,) = desk.root.glob("collected/ada/*.ipynb")
+    desk.grade("--ignore", file)
+    assert desk.scores() == {}
+    desk.grade("--forget", file)
+    assert desk.scores() == {"ada": 10}
+    assert "Good." in desk.feedback("ada")

@@ -102,6 +102,12 @@ def test_the_maximum_is_found_in_any_language_and_order(tmp_path, rows, order):
     assert result == content.replace(b"?", b"12")
 
 
+def test_a_list_with_numbered_ids_is_not_taken_for_a_moodle_worksheet(tmp_path):
+    rows = [["ID", "Name", "Lesson 4", "Quiz"], ["user1", "Al", "", "10"], ["user2", "Bo", "", "9"]]
+    result, _ = filled(tmp_path, saved(rows), [standing("user2", 5)])
+    assert result == saved([*rows[:2], ["user2", "Bo", "5", "9"]])
+
+
 def test_namesakes_are_not_guessed(tmp_path):
     rows = [["Last", "First", "Forward pass"], ["Li", "Wei", ""], ["Li", "Wei", ""]]
     result, notes = filled(tmp_path, saved(rows), [standing("1", 5, "Wei Li")])
