@@ -5,6 +5,7 @@ every solved notebook anyway, so each does it on one of the claims' two seeds an
 """
 
 import io
+import os
 import re
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -43,6 +44,7 @@ def assert_claims(path, variables):
             return SimpleNamespace(**variables)
 
     plt.switch_backend("Agg")
+    os.environ.pop("PYTEST_ADDOPTS", None)  # those options are meant for the outer run
     options = ["--quiet", "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
     with redirect_stdout(io.StringIO()) as report:
         status = pytest.main([*options, path], plugins=[FinishedLesson()])

@@ -44,8 +44,10 @@ def report(tmp_path_factory):
     for lesson in ("true", "false"):
         save(claims_file(root, lesson), CLAIMS)
     save(claims_file(root, "without_notebook"), "def test_the_claim(): pass")
-    options = ["--verbose", "--nbval-lax", "--claims-in-notebooks"]
-    return run(root, "pytest", *options, "tests", "solutions", "course", check=False)
+    options = ["--verbose", "--claims-in-notebooks"]
+    # The run of the claims inside the kernel must not inherit this, as it has no nbval.
+    outer = {"PYTEST_ADDOPTS": "--nbval-lax"}
+    return run(root, "pytest", *options, "tests", "solutions", "course", check=False, env=outer)
 
 
 def outcomes(report, file):
