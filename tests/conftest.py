@@ -24,8 +24,8 @@ collect_ignore_glob = ["*.ipynb"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-SLOW_FIXTURES = {"course", "lesson", "checkout", "colab", "repository"}
-"""A test that uses one of these grades its own class, runs or builds a lesson, or installs."""
+SLOW_FIXTURES = {"course", "checkout", "colab", "repository"}
+"""A test that uses one of these grades its own class, builds the lessons, or installs."""
 
 
 def pytest_itemcollected(item):

@@ -12,8 +12,10 @@ import pytest
 from bnlib import locations
 from claim_runs import SEEDS, with_seed
 
+RUNS = [pytest.param(seed, marks=pytest.mark.slow, id=f"seed {seed}") for seed in SEEDS]
 
-@pytest.fixture(scope="module", params=SEEDS, ids="seed {}".format)
+
+@pytest.fixture(scope="module", params=RUNS)
 def lesson(request):
     """The variables of lesson NN after its last cell, for the tests in `test_NN_*.py`."""
     path = locations.SOLUTIONS / "src" / request.path.name.removeprefix("test_")
