@@ -1,7 +1,7 @@
 """Keeping a dataclass in a JSON file, with a message that names the file if it is damaged."""
 
 import json
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -26,7 +26,7 @@ def load(path: Path, kind: type[Record], cure: str) -> Record:
 
 
 def save(path: Path, record: Any) -> None:
-    files.write(path, json.dumps(asdict(record), ensure_ascii=False, indent=1))
+    files.write(path, json.dumps(record, default=vars, ensure_ascii=False, indent=1))
 
 
 def _build(kind: Any, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`bnlib grade`: from the downloads to marks, feedback and reports. And `bnlib roster`."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 from nbgrader.api import Gradebook
 
 from bnlib.errors import UserError
+from bnlib.grading.commands import with_arguments
 from bnlib.grading.course import Course, exclusive
 from bnlib.grading.dispatch import marked
 from bnlib.grading.gradebook.opening import opened
@@ -48,7 +50,7 @@ def grade(folder: Path, inputs: Sequence[Path], options: Options, pool: Pool) ->
     sheets = [path for path in inputs if path.is_file() and path.suffix.lower() in _SHEETS]
     sheets = [path for path in sheets if ".ipynb" not in path.name.lower()]
     downloads = [path.resolve() for path in inputs if path not in sheets]
-    sheets = [path.absolute() for path in sheets]
+    sheets = [Path(os.path.abspath(path)) for path in sheets]
     grades_csv.require_ours(course.root / grades_csv.GRADES)
     exports = read_exports(
         sheets, course.root, options.columns, options.overwrite, course.sources()
@@ -68,8 +70,10 @@ def grade(folder: Path, inputs: Sequence[Path], options: Options, pool: Pool) ->
             count += len(batch)
         share_manual_marks(gradebook)
         results.finish()
-        on_people = who_is_who.questions(inbox.roster, inbox.active, inbox.memory, sheets)
-        questions = [*inbox.questions, *on_people]
+        on_people = who_is_who.questions(inbox.roster, inbox.active, inbox.memory)
+        # The command that answers a question also brings this run's exports up to date.
+        again = [*sheets, *(f"--column={choice}" for choice in options.columns)]
+        questions = [with_arguments(each, again) for each in (*inbox.questions, *on_people)]
         matches = who_is_who.matches(inbox.roster, inbox.active)
         publish.publish(course, gradebook, count, questions, exports, matches)
 

@@ -1,39 +1,43 @@
 """Telling which lesson a notebook is, from its content."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from bnlib.marking.cells import Cell, defined_names, split_checks
 from bnlib.marking.template import Template
 
 
 class Recognizer:
-    """Tells which lesson a notebook is, by its content."""
+    """Looks for signs that only one lesson has: a text cell, a check, or an exercise's function."""
 
     def __init__(self, lessons: dict[str, list[Cell]]) -> None:
         """Each lesson's cells may be solved or blank: only what both share is looked at."""
+        # Most cells of a student's notebook are these, unchanged, and need no second search.
+        self._known = {(c.kind, c.source): _signs(c) for cells in lessons.values() for c in cells}
         signs = {}
         for lesson, cells in lessons.items():
             fixed = [cell for cell in cells if not cell.nbgrader.get("solution")]
             answers = {f"def {name}" for name in Template(lesson, cells).exercises}
-            signs[lesson] = {s for s in _signs(fixed) if not s.startswith("def ")} | answers
+            signs[lesson] = {s for s in self._signs_of(fixed) if not s.startswith("def ")} | answers
         owners = Counter(sign for each in signs.values() for sign in each)
         self._lesson_of = {
             sign: lesson for lesson, each in signs.items() for sign in each if owners[sign] == 1
         }
 
     def lesson(self, cells: list[Cell], hint: str = "") -> str | None:
-        """The lesson with the most signs. One is too few: other courses use the same names."""
-        found = [self._lesson_of[sign] for sign in _signs(cells) if sign in self._lesson_of]
+        """The lesson with the most signs, or None if no lesson has two.
+
+        One sign is too few, because other courses use the same names. The `hint`, which is the
+        lesson in the file's name, counts as a second one.
+        """
+        found = sorted(self._lesson_of[s] for s in self._signs_of(cells) if s in self._lesson_of)
         votes = Counter([*found, hint] if hint in found else found)
         return next((lesson for lesson, count in votes.most_common(1) if count >= 2), None)
 
+    def _signs_of(self, cells: list[Cell]) -> set[str]:
+        return set().union(*(self._known.get((c.kind, c.source)) or _signs(c) for c in cells))
 
-def _signs(cells: Iterable[Cell]) -> list[str]:
-    signs = set()
-    for cell in cells:
-        signs |= {f"def {name}" for name in defined_names(cell.source)}
-        signs |= {f"check {name}" for name in split_checks(cell.source)[0]}
-        if cell.kind == "markdown":
-            signs.add(f"text {cell.source.strip()}")
-    return sorted(signs)
+
+def _signs(cell: Cell) -> set[str]:
+    signs = {f"def {name}" for name in defined_names(cell.source)}
+    signs |= {f"check {name}" for name in split_checks(cell.source)[0]}
+    return signs | {f"text {cell.source.strip()}"} if cell.kind == "markdown" else signs

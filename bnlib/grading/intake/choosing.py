@@ -181,11 +181,11 @@ class Chooser:
         rivals = sorted(rivals, key=lambda each: (len(each.answers), each.attempt.facts.dated))
         suggested = rivals[-1].attempt
         others = [each.attempt.label for each in (counting, *rivals[:-1]) if each]
-        state = f"{others[0]} goes on counting" if counting else "None counts yet"
+        state = "The first of these goes on counting" if counting else "None counts yet"
         self._questions[suggested.code] = ask(
-            f"Nothing shows for certain which notebook of {person.who} is the latest for "
-            f"{rivals[0].submission.lesson}. {state}. Name the code of the one that should count: "
-            f"{' or '.join(others)}, or as here {suggested.label}:",
+            f"Which notebook of {person.who} counts for {rivals[0].submission.lesson}: "
+            f"{' or '.join([*others, suggested.label])}? Nothing shows for certain which is the "
+            f"latest. {state}. End the command with the code of the right one:",
             *("--use", suggested.code),
         )
 

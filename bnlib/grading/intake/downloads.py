@@ -149,7 +149,11 @@ class _Twins:
         same_path = (file.code(new.digest), _second_code(file, new))
         for code in (*self._by_content[new.digest], *self._by_content[""]):
             old = self._attempts[code].facts
-            if (code in same_path or _same_sender(old, new)) and _same_assignment(old, new):
+            # Format 1 read every name in cp437, unless it was UTF-8.
+            misread = old.sender.student in file.upload.encoded.decode("cp437") and not old.download
+            if (
+                code in same_path or (misread and old.digest) or _same_sender(old, new)
+            ) and _same_assignment(old, new):
                 return code
         return ""
 

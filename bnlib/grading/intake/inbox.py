@@ -67,6 +67,7 @@ class Inbox:
         self._collected = Collected(self.course.collected, self._notebooks)
         submitted = in_submitted(self.course.folder("submitted"), self._lessons, self.zone)
         self._submitted = {attempt.code: attempt for attempt in submitted}
+        self.memory.keep_dates(self._submitted.values())
         self._passed: list[str] = []
         self._refresh()
         if moves := list(self._collected.moved()):

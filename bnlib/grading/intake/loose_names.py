@@ -98,7 +98,10 @@ def _shared_folders(notebooks: list[_File], known: Collection[str]) -> set[tuple
             return False
         return sum(names.values()) > 1 or personal[parent] < siblings[parent] / 2
 
-    return {folder for folder, names in inside.items() if is_shared(folder, names)}
+    shared = {folder for folder, names in inside.items() if is_shared(folder, names)}
+    # A section may hold just one student, whose name another section shows to be a student's.
+    students = {(folder[:-1], name) for folder in shared for name in inside[folder]}
+    return shared | {f for f in inside if any((f[:-1], name) in students for name in inside[f])}
 
 
 def _file(parts: tuple[str, ...], lessons: Collection[str]) -> _File:

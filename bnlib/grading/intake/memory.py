@@ -3,10 +3,13 @@
 Everything else in the roster is worked out afresh in each run, from this and from the files.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bnlib.grading import records
+from bnlib.grading.intake.attempts import Attempt
 from bnlib.grading.lms.table import CANVAS, EMAIL, USERNAME, Table
 
 ROSTER = Path(".bnlib", "roster.json")
@@ -40,6 +43,8 @@ class Memory:
     """From `--ignore`."""
     encodings: dict[str, str] = field(default_factory=dict)
     """From `--encoding`: that of a zip's names, by a digest of those names."""
+    submitted: dict[str, float] = field(default_factory=dict)
+    """The date that each set of files in `submitted/` had at first. Copying a course resets it."""
 
     @classmethod
     def read(cls, root: Path) -> "Memory":
@@ -52,6 +57,18 @@ class Memory:
     def write(self, root: Path) -> None:
         if self != Memory() or (root / ROSTER).exists():
             records.save(root / ROSTER, self)
+
+    def keep_dates(self, submitted: Iterable[Attempt]) -> None:
+        """Give the files in `submitted/` the dates that they had when we first saw them."""
+        together = defaultdict(list)
+        for attempt in submitted:
+            together[attempt.sender.account, *attempt.facts.origin.split("/")[:3]].append(attempt)
+        earlier, self.submitted = self.submitted, {}
+        for attempts in together.values():
+            key = " ".join(attempt.code for attempt in attempts)
+            self.submitted[key] = earlier.get(key, attempts[0].facts.received)
+            for attempt in attempts:
+                attempt.facts.received = self.submitted[key]
 
     def learn(self, table: Table, lessons: list[str], corrects: bool) -> None:
         """Keep the rows of an export. `lessons` are those of a Moodle worksheet.

@@ -122,7 +122,8 @@ class Roster:
         sender = attempt.sender
         if sender.system != senders.MOODLE:
             return []
-        if any(agree(row.name, sender.name) for row in self._participants[sender.student]):
+        numbered = self._participants[sender.student]
+        if any(spellings(row.name) & spellings(sender.name) for row in numbered):
             return []
         teams = (self._teams.get((lesson, as_in_folder(sender.name))) for lesson in attempt.lessons)
         return next(filter(None, teams), [])

@@ -1,8 +1,7 @@
 """What the instructor gets to see of the roster: the questions on it, and its list of people."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator
 
 from bnlib.grading.commands import PLACEHOLDER, ask, quoted
 from bnlib.grading.intake import matching, senders
@@ -16,10 +15,8 @@ from bnlib.grading.names import agree
 from bnlib.grading.questions import Question
 
 
-def questions(
-    roster: Roster, attempts: Collection[Attempt], memory: Memory, exports: Sequence[Path]
-) -> Iterator[Question]:
-    """What is unclear about who is who. Each command also fills in this run's `exports` again."""
+def questions(roster: Roster, attempts: Collection[Attempt], memory: Memory) -> Iterator[Question]:
+    """What is unclear about who is who."""
     undecided: dict[Account, set[str]] = defaultdict(set)
     for attempt in (each for each in attempts if each.code not in memory.owners):
         key = attempt.sender.account
@@ -28,15 +25,15 @@ def questions(
             undecided[roster.accounts[key]].update(lessons)
             if attempt.sender.student.startswith(senders.UNNAMED):
                 text = f"Nothing says whose {attempt.label} is. Fill in the student's id:"
-                yield ask(text, *exports, "--student", attempt.code, PLACEHOLDER)
+                yield ask(text, "--student", attempt.code, PLACEHOLDER)
     for account, lessons_left in undecided.items():
         for lesson in sorted(lessons_left):
             if team := _about_team(account, lesson, roster):
                 text, members = team
-                yield ask(text, *exports, "--student", team_key(account.key, lesson), *members)
+                yield ask(text, "--student", team_key(account.key, lesson), *members)
     for doubt in roster.matching.doubts:
         text = _about_doubt(doubt, roster)
-        yield ask(text, *exports, "--student", doubt.account.key, doubt.candidates[0].key)
+        yield ask(text, "--student", doubt.account.key, doubt.candidates[0].key)
 
 
 def matches(roster: Roster, attempts: Collection[Attempt]) -> Matches:
@@ -103,15 +100,17 @@ def _about_doubt(doubt: matching.Doubt, roster: Roster) -> str:
     account, person = doubt.account, _person(doubt.account, roster)
     candidates = [_described(each) for each in dict.fromkeys(doubt.candidates)]
     cause = {
-        matching.SECTIONS: "has the same name as files from another folder or download",
-        matching.ID: "has an id that is also somebody else's here, and no name confirms it",
-        matching.NAME: "has a name that more than one person has",
+        matching.SECTIONS: "Files of this name came from two sections or downloads.",
+        matching.ID: "The ids fit, but the names do not show that it is one person.",
+        matching.NAME: "More than one person has this name.",
     }[doubt.cause]
-    others = f" If it is another ({'; '.join(candidates[1:])}), name that one instead."
+    others = f" It may also be: {'; '.join(candidates[1:])}."
     return (
-        f"The sender {quoted(account.key)} {cause}, so is kept apart as {person.who}."
-        f"{others * (len(candidates) > 1)} If it is somebody else, end the command with "
-        f"{quoted(person.id)} instead. If it is {candidates[0]}:"
+        f"Is the sender {quoted(account.key)} the same person as {candidates[0]}? {cause} For now "
+        f"the sender is listed apart, as {person.who}. The command says yes. To say that it is "
+        f"somebody else, put {quoted(person.id)} in place of its last argument."
+        + others
+        * (len(candidates) > 1)
     )
 
 

@@ -24,6 +24,14 @@ class Export:
     possible: list[list[str]] = field(default_factory=list)
     """The lessons that a Moodle worksheet may be for."""
 
+    @property
+    def arguments(self) -> list[object]:
+        """Those with which `bnlib grade` fills this export in the same way again."""
+        named = (
+            f"{self.table.header[c]}={','.join(each)}" for c, each in self.targets.items() if each
+        )
+        return [self.table.path, *(f"--column={each}" for each in named)]
+
 
 @dataclass(frozen=True)
 class Matches:

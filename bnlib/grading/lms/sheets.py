@@ -41,7 +41,14 @@ class Sheet:
     def read(cls, path: Path) -> "Sheet":
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB.")
-        guess = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best()
+        # No threshold of plausibility: names with many accents look garbled to the detector.
+        fitting = charset_normalizer.from_bytes(
+            path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1
+        )
+        in_utf_8 = (m for m in fitting if "utf_8" in m.could_be_from_charset and "\0" not in str(m))
+        guess = next(
+            in_utf_8, fitting.best()
+        )  # text in another encoding is hardly ever valid UTF-8
         if guess is None or "\0" in str(guess):
             raise UserError(f"{path} is not a text file. Save it from the spreadsheet as CSV.")
         text = str(guess).removeprefix("\ufeff")

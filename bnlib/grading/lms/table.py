@@ -119,6 +119,7 @@ class Table:
             ids = {kind: column[index] for kind, column in values.items()}
             ids = {kind: text for kind, text in ids.items() if text and counts[kind][text] == 1}
             name = " ".join(" ".join(cells[column] for column in self._names).split())
+            name = name if words(name) else ""  # Excel saves a script that it cannot write as "??"
             if ids or name:
                 kind, text = next(iter(ids.items()), ("name", name))
                 key = key_of("row", kind, text, name if kind == MOODLE else "")

@@ -83,18 +83,12 @@ class Column:
                     f'"{self.title}" in {self.export.table.path.name} has entries that we did not '
                     f"write, and they are kept: {entries}. To replace them with the marks for "
                     f"{' + '.join(self._lessons)}:",
-                    self.export.table.path,
-                    *self._as_told(),
+                    *self.export.arguments,
                     *("--overwrite", self.title, *(row.key for row, _ in kept if not is_all)),
                 )
 
     def kept(self) -> Iterator[str]:
         return (f'Kept in "{self.title}": {_compared(change)}' for _, change in self._kept)
-
-    def _as_told(self) -> Iterator[str]:
-        for column, lessons in self.export.targets.items():
-            if lessons:
-                yield f"--column={self.export.table.header[column]}={','.join(lessons)}"
 
     def _entry(self, row: Row) -> str:
         return row.cells[self.index].strip()

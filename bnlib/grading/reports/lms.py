@@ -204,7 +204,8 @@ def _unmatched(export: Export, known: Matches, standings: list[Standing]) -> Ite
         if row := next((each for each in free if _resembles(standing, each)), None):
             yield ask(
                 f"{standing.who} is not in {table.path.name}. If that is {row.who}:",
-                *(table.path, "--student", standing.student, row.key),
+                *export.arguments,
+                *("--student", standing.student, row.key),
             )
 
 

@@ -176,6 +176,17 @@ def test_no_entry_lands_outside_the_course(course, tmp_path):
             ["ada", "ada", "bob"],
         ),
         (["Untitled.ipynb", "homework 4.ipynb", "s12.ipynb", "104.ipynb"], ["", "", "s12", "104"]),
+        (
+            [
+                "mon/jo.ipynb",
+                "mon/al.ipynb",
+                "mon/bo.ipynb",
+                "tue/jo.ipynb",
+                "tue/cy.ipynb",
+                "wed/jo.ipynb",
+            ],
+            ["jo", "al", "bo", "jo", "cy", "jo"],
+        ),
         (["ada_2027_0301_final.ipynb"], ["ada_2027_0301_final"]),
         (["ada_2027_1_x.ipynb", "bob_2027_1_x.ipynb"], ["ada_2027_1_x", "bob_2027_1_x"]),
         (["ada_1_7_x.ipynb", "eve_2_8_Ada_1_assignsubmission_file_x.ipynb"], ["1", "2"]),

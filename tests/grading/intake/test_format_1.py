@@ -74,3 +74,18 @@ def test_a_misread_id_is_corrected_when_the_download_comes_again(stored):
     stored.grade(stored.zip("d.zip", {name: record.with_suffix(".ipynb").read_bytes()}))
     assert stored.scores(BACKWARD)["77"] == 13.5
     assert "203" not in stored.scores()
+
+
+def test_a_name_that_was_read_in_the_wrong_encoding_is_corrected(stored):
+    name, collected = "王小明".encode("gbk"), stored.root / "collected"
+    folder = (collected / "203").rename(collected / name.decode("cp437"))
+    (record,) = folder.glob("*.json")
+    fields = json.loads(record.read_bytes())
+    fields["sender"] |= {"student": folder.name, "name": folder.name, "from_lms": False}
+    record.write_text(json.dumps(fields))
+    stored.grade()
+    download = stored.zip("d.zip", {"@@@@@@.ipynb": record.with_suffix(".ipynb").read_bytes()})
+    download.write_bytes(download.read_bytes().replace(b"@@@@@@", name))
+    stored.grade(download, "--encoding", "gbk")
+    assert stored.scores(BACKWARD)["王小明"] == 12
+    assert folder.name not in stored.scores()

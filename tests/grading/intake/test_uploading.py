@@ -100,7 +100,6 @@ def test_a_sum_with_an_unknown_part_is_withheld(graded):
     assert "a part of the sum is not known: Bo (2)" in graded.said
     assert "did not hand in: Cy (3)" in graded.said
     graded.answer()
-    graded.grade(export)
     assert graded.filled(2) == ["20", "5", "8"]
 
 

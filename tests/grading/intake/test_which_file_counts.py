@@ -1,11 +1,12 @@
 """A download belongs to an assignment, and the latest attempt is told from evidence."""
 
+import os
 import shutil
 
 import pytest
 from handed_in import EIGHT, FILE, FIVE, TWELVE, brightspace, canvas, moodle
 
-from classroom import BACKWARD, FORWARD, Notebook, save
+from classroom import BACKWARD, FORWARD, WRONG, Notebook, save
 
 NAMES = ("Al A", "Bo B", "Cy C")
 SYSTEMS = {
@@ -199,3 +200,15 @@ def test_the_only_file_can_be_ignored_and_brought_back_with_its_marks(desk):
     desk.grade("--forget", file)
     assert desk.scores() == {"ada": 10}
     assert "Good." in desk.feedback("ada")
+
+
+def test_copying_the_course_does_not_make_submitted_files_the_latest(desk):
+    first = desk.submit("ada", FIVE)
+    os.utime(first, (1e9, 1e9))
+    desk.grade(desk.zip("a.zip", {"ada.ipynb": EIGHT}))
+    first.touch()
+    desk.grade()
+    assert (desk.scores(), desk.commands) == ({"ada": 8}, [])
+    desk.submit("ada", Notebook.solved().set("batchnorm_forward", WRONG).set("written", "Again."))
+    desk.grade()
+    assert desk.scores() == {"ada": 5}

@@ -23,6 +23,12 @@ def test_each_member_of_a_moodle_team_gets_its_mark(desk):
     assert not desk.commands
 
 
+def test_a_team_is_not_taken_for_a_participant_of_its_number_and_a_similar_name(desk):
+    sheet = desk.export(worksheet((12, "Al Red", "Red"), (13, "Bo B", "Red"), extra="Group"))
+    desk.grade(desk.zip("teams.zip", moodle({"Red_12": EIGHT})), sheet)
+    assert desk.filled(3) == ["8", "8"]
+
+
 def test_a_team_is_marked_by_hand_once_even_before_its_members_are_known(desk):
     desk.grade(desk.zip("teams.zip", moodle({"Red_12": EIGHT, "Blue_13": FIVE})))
     desk.mark_by_hand("12", 2, comment="Well done, Red.")

@@ -65,6 +65,7 @@ def filled(tmp_path, content, standings, columns=()):
     ("encoding", "name"),
     [
         ("utf-8", "王小明"),
+        ("utf-8", "Zoë Dülö-Veçvôtä"),
         ("utf-8-sig", "Ольга Петрова"),
         ("utf-16", "王小明"),
         ("cp1252", "José Müller"),
