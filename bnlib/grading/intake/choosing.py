@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from bnlib.grading.commands import ask
 from bnlib.grading.intake.attempts import FREE, TENTATIVE, Attempt
+from bnlib.grading.intake.lms_names import is_receipt
 from bnlib.grading.intake.notebooks import Notebooks
 from bnlib.grading.intake.order import Copy, came_together, is_later, latest
 from bnlib.grading.intake.roster import Person
@@ -56,11 +57,9 @@ class Chooser:
         }
         arrivals = {copy.attempt.facts.received for each in usable.values() for copy in each}
         for lesson, failures in failed.items():
-            if not lesson:  # a picture or a receipt beside a notebook is no submission
+            if not lesson:
                 failures = [
-                    each
-                    for each in failures
-                    if _is_notebook(each.attempt) or each.attempt.facts.received not in arrivals
+                    each for each in failures if _may_be_work(each.attempt, arrivals, chosen)
                 ]
             if failures and (not lesson or self.template_of(lesson)):
                 self._ask_about(person, failures, lesson, counting)
@@ -221,6 +220,16 @@ def _sender(person: Person, attempt: Attempt) -> Sender:
 def _recency(failure: _Failure) -> tuple[object, ...]:
     facts = failure.attempt.facts
     return facts.received, facts.sender.time, _is_notebook(failure.attempt), facts.sender.sequence
+
+
+def _may_be_work(attempt: Attempt, arrivals: Collection[float], lessons: Collection[str]) -> bool:
+    """A picture or a PDF beside a notebook is not, unless a lesson of its assignment is missing.
+
+    `arrivals` and `lessons` are those of the student's notebooks that can be graded.
+    """
+    facts = attempt.facts
+    lacks_one = not set(facts.lessons) <= set(lessons) and not is_receipt(facts.filename)
+    return _is_notebook(attempt) or facts.received not in arrivals or lacks_one
 
 
 def _is_notebook(attempt: Attempt) -> bool:

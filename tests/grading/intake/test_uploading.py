@@ -103,6 +103,21 @@ def test_a_sum_with_an_unknown_part_is_withheld(graded):
     assert graded.filled(2) == ["20", "5", "8"]
 
 
+def test_a_pdf_in_place_of_one_of_two_lessons_withholds_the_sum(desk):
+    both = {
+        "al_1_11": EIGHT,
+        "al_1_12": TWELVE,
+        "bo_2_13": FIVE,
+        "bo_2_14": TWELVE,
+        "cy_3_15": FIVE,
+    }
+    others = {"cy_3_16_second.pdf": "%PDF-1.7", "al_1_17_plot.pdf": "%PDF-1.7"}
+    export = desk.export(gradebook("Midterm (7)", "", "", ""))
+    desk.grade(desk.zip("a.zip", canvas(both) | others), export, "--column", "Midterm=4,5")
+    assert desk.filled(2) == ["20", "17", ""]
+    assert len(desk.commands) == 1
+
+
 def test_an_entry_of_ours_that_no_longer_stands_is_listed(graded):
     graded.grade(graded.export(gradebook("Lesson 4 (7)", "", "", "")))
     graded.grade(graded.export(gradebook("Lesson 4 (7)", "8", "5", "8")), "--student", "3", "2")
