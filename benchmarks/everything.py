@@ -26,6 +26,7 @@ from bnlib import exercises, locations
 from bnlib.checker.judge import known_trial
 from bnlib.lab import resnet, timing
 from bnlib.reference import numpy_bn, torch_bn
+from bnlib.workspace.scores import CACHE
 from commands import BNLIB, cost, new_course, notebook_of_student
 from tables import print_table
 
@@ -58,7 +59,9 @@ def commands(folder: Path) -> Rows:
         text = json.dumps(notebook_of_student(lesson, 0))
         (folder / "workspace" / f"{lesson}.ipynb").write_text(text, encoding="utf-8")
         if count in (7, 14):
+            (folder / "workspace" / CACHE).unlink(missing_ok=True)
             yield timed(f"`progress`, {count} lessons done", "progress")
+    yield timed("`progress` again, nothing changed", "progress")
     yield timed("`teach`", "teach", "course")
     yield timed("`teach` again", "teach", "course")
     yield timed("`build --check`", "build", "--check")

@@ -144,4 +144,4 @@ def test_the_guide_to_writing_a_lesson_works(checkout):
         for folder in ("course", "solutions")
     )
     assert "Exercise 15.1" in blank
-    assert "image/png" in solved  # test_installing.py expects a plot of every lesson
+    assert "image/png" in solved  # test_colab.py expects a plot of every lesson

@@ -104,6 +104,7 @@ def in_a_kernel(notebook, folder):
     return {cell.metadata.nbgrader.grade_id: determine_grade(cell)[0] for cell in tests}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BNLIB_NOTEBOOKS", 8))))
 def test_the_same_marks_as_in_a_kernel(seed, tmp_path):
     blank, notebook, deserved = generated(seed)
