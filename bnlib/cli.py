@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     option = grade.add_argument
     option("inputs", nargs="*", type=Path, metavar="PATH", help="zip, folder, notebook or LMS CSV")
     option("--timezone", type=_zone, help="of times in file names; default: this machine's")
-    option("--timeout", type=_positive(float), metavar="SECONDS", help="per exercise; default: 10")
+    option("--timeout", type=_positive(float), metavar="SECONDS", help="for each cell; default: 10")
     option("--jobs", type=_positive(int), metavar="N", help="default: one per core")
     option("--scheduler", metavar="ADDRESS", help="grade on this Dask cluster")
     option("--force", action="store_true", help="grade unchanged submissions again")
@@ -154,9 +154,11 @@ def _teach(arguments: argparse.Namespace) -> None:
 
 
 def _grade(arguments: argparse.Namespace) -> None:
+    from bnlib.grading.forecast import likely_modules
     from bnlib.grading.pools import pool
 
-    with pool(arguments.scheduler, arguments.jobs) as workers:
+    likely = likely_modules(Path.cwd(), arguments.inputs)
+    with pool(arguments.scheduler, arguments.jobs, likely) as workers:
         with _quick_imports():
             from bnlib.grading.intake.inbox import Answers
             from bnlib.grading.run import Options, grade

@@ -9,7 +9,6 @@ DEMO = "demo"
 """The tag of experiment cells. No answer or test depends on one."""
 
 _CHECK = re.compile(r"""^(?:bnlib\.)?check\(\s*["'](\w+)["'],\s*\1,?\s*\)""", re.MULTILINE)
-_HIDDEN = re.compile(r"^.*BEGIN HIDDEN TESTS(?s:.*?)END HIDDEN TESTS.*$", re.MULTILINE)
 _PICTURES = ("image/png", "image/jpeg")
 
 
@@ -63,7 +62,12 @@ def has_code(source: str) -> bool:
 
 def without_hidden_tests(source: str) -> str:
     """A test cell as the student gets it."""
-    return _HIDDEN.sub("", source)
+    kept, is_hidden = [], False
+    for line in source.split("\n"):
+        is_hidden = is_hidden or "BEGIN HIDDEN TESTS" in line
+        kept += [] if is_hidden else [line]
+        is_hidden = is_hidden and "END HIDDEN TESTS" not in line
+    return "\n".join(kept)
 
 
 def defined_names(source: str) -> set[str]:

@@ -102,6 +102,7 @@ def test_a_stub_is_not_attempted(name):
     assert judge(name, stub).outcome == "not attempted"
 
 
+@pytest.mark.slow
 @every_exercise
 def test_each_mistake_fails_under_its_own_name(name):
     exercise = exercises.find(name)

@@ -215,8 +215,8 @@ def test_a_link_to_the_solutions_is_not_followed(graded):
     assert graded.scores()["link"] is None
 
 
-def test_a_lesson_in_the_wrong_folder_counts_as_what_it_is(graded):
-    assert graded.scores(BACKWARD)["another lesson"] == 12
+def test_a_lesson_in_the_wrong_folder_touches_no_other_mark(graded):
+    assert graded.scores(BACKWARD).get("another lesson") is None
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,12 @@ def test_teaching_again_changes_nothing_of_the_instructors(released, root):
     run(root, "bnlib", "teach", ".")
     before, after = contents(released), contents(root)
     changed = {name for name in before if before[name] != after.get(name)}
-    assert changed <= {".bnlib/course.json", "gradebook.db"}
+    assert changed <= {".bnlib/course.json", "gradebook.db", "nbgrader_config.py"}
+    assert (
+        (root / "nbgrader_config.py")
+        .read_bytes()
+        .startswith((released / "nbgrader_config.py").read_bytes())
+    )
     assert "release/batchnorm-course.zip" in after
     assert not (root / "source" / "06_identity_recovery").exists()  # left out on purpose
     assert cell_marks(root) == cell_marks(released)
