@@ -35,6 +35,9 @@ class Recognizer:
         clear = (lesson for lesson, count in votes.most_common(1) if count >= 2)
         return next(clear, None) or self._most_alike(_given(cells), hint)
 
+    def _signs_of(self, cells: list[Cell]) -> set[str]:
+        return set().union(*(self._known.get((c.kind, c.source)) or _signs(c) for c in cells))
+
     def _most_alike(self, own: set[str], hint: str) -> str | None:
         """The assignment that has most of its cells in the notebook.
 
@@ -54,9 +57,6 @@ def _given(cells: list[Cell], fixed_only: bool = False) -> set[str]:
     texts = (c.source for c in cells if not (fixed_only and c.nbgrader.get("solution")))
     words = {" ".join(without_hidden_tests(text).split()) for text in texts}
     return (words | {f"id {cell.grade_id}" for cell in cells}) - {"", "id "}
-
-    def _signs_of(self, cells: list[Cell]) -> set[str]:
-        return set().union(*(self._known.get((c.kind, c.source)) or _signs(c) for c in cells))
 
 
 def _signs(cell: Cell) -> set[str]:
