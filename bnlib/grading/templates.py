@@ -1,5 +1,6 @@
 """What marking needs to know of an assignment in `source/`."""
 
+import json
 import os
 from fnmatch import fnmatch
 from pathlib import Path
@@ -21,7 +22,9 @@ def template_of(course: Course, lesson: str, source: Path, blank: NotebookNode) 
     default = course.config.ExecutePreprocessor.get("timeout", _STOCK_SECONDS)
     timeout = course.config.Execute.get("timeout", default)
     patience = timeout if timeout and timeout > 0 else _NO_LIMIT_SECONDS
-    return Template(lesson, cells_of(blank), _data_files(course, source), float(patience))
+    # With nbformat's classes in its metadata, each worker would spend seconds importing nbformat.
+    cells = cells_of(json.loads(json.dumps(blank)))
+    return Template(lesson, cells, _data_files(course, source), float(patience))
 
 
 def _data_files(course: Course, source: Path) -> dict[str, bytes]:

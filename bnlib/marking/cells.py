@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 DEMO = "demo"
@@ -23,7 +24,7 @@ class Cell:
     attachments: dict[str, Any] = field(default_factory=dict)
     is_experiment: bool = False
 
-    @property
+    @cached_property
     def grade_id(self) -> str:
         return str(self.nbgrader.get("grade_id", ""))
 
