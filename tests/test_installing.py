@@ -28,7 +28,9 @@ def wheel(repository, tmp_path_factory):
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_outside_the_checkout(repository, wheel, tmp_path, way):
     source = wheel if way == "wheel" else f"git+{repository.as_uri()}"
-    python = new_python(tmp_path / "an env", "--no-deps", source, borrowed=["numpy"])
+    python = new_python(
+        tmp_path / "an env", "--no-deps", source, borrowed=["numpy", "ipython", "psutil"]
+    )
     home = tmp_path / "Zoë's 课程"
     home.mkdir()
     # Any file that is opened in the locale's encoding is an error.

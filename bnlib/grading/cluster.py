@@ -23,8 +23,7 @@ Submit = Callable[[Template, Work, Settings], Future[Outcome]]
 def cluster(address: str) -> Iterator[tuple[Submit, int]]:
     """A function that hands a job to the cluster, and how many jobs the cluster runs at once."""
     # Dask logs a traceback for each connection that breaks. We say what happened in one line.
-    for name in ("distributed", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    logging.disable(logging.CRITICAL)
     try:
         client = Client(address, timeout=_SECONDS)
     except (OSError, ValueError) as error:
