@@ -18,3 +18,5 @@ dependencies:
   - ruff
   - safetensors
   - tqdm
+  - pip:
+      - landlock>=1.0.0.dev5

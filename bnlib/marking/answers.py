@@ -68,6 +68,7 @@ def find_work(template: Template, cells: list[Cell]) -> Work:
             work.repairs.append(
                 f"The cell {cell.grade_id} was missing or edited, and was put back."
             )
+    work.repairs = list(dict.fromkeys(work.repairs))
     return work
 
 
@@ -84,7 +85,7 @@ def _find_code(work: Work, slot: Cell, template: Template) -> None:
     name = slot.grade_id
     names = {name} if name in template.exercises else defined_names(slot.source)
     labelled = _labelled(work.cells, slot)
-    found = []
+    found, definitions = [], 0
     for position, cell in enumerate(work.cells):
         is_text = cell.kind != "code"
         if cell not in labelled and not any(each in cell.source for each in names):
@@ -101,7 +102,8 @@ def _find_code(work: Work, slot: Cell, template: Template) -> None:
         elif cell not in labelled:
             work.repairs.append(f"The answer {name} was found by its name, in an unmarked cell.")
         found.append(cell)
-    if len(found) > 1 or len(labelled) > 1:
+        definitions += defines
+    if definitions > 1 or len(labelled) > 1:
         work.repairs.append(f"The answer {name} stands in several cells. The best one counts.")
     work.answers[name] = found
 

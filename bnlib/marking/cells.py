@@ -23,6 +23,8 @@ class Cell:
     nbgrader: dict[str, Any] = field(default_factory=dict)
     attachments: dict[str, Any] = field(default_factory=dict)
     is_experiment: bool = False
+    was_green: bool = False
+    """Whether it holds a check whose saved output says that it passed."""
 
     @cached_property
     def grade_id(self) -> str:

@@ -9,7 +9,7 @@ from bnlib.checker.judge import NOT_ATTEMPTED, judge
 from bnlib.checker.record import from_plain
 from bnlib.checker.verdict import Verdict
 from bnlib.marking.cells import split_checks, untimed
-from bnlib.marking.process.messages import Failure, Observe, Observed, Run
+from bnlib.marking.process.messages import Failure, Observe, Observed, Obstacle, Run
 from bnlib.marking.process.session import Death
 from bnlib.marking.sitting import Goal, Notebook, Result, Sitting, failure_verdict, pursue
 
@@ -36,6 +36,17 @@ def check_exercises(notebook: Notebook) -> dict[str, Goal]:
             goal.results.append(_not_attempted(name))
     elif goals:
         pursue(notebook, goals.values(), lambda s: _Checking(s, goals).run(), tidy=True)
+    # A function that is missing here but worked for the student is a difference of versions.
+    green = {
+        n for cell in script.work.cells if cell.was_green for n in split_checks(cell.source)[0]
+    }
+    for name, goal in goals.items():
+        if (
+            name in green
+            and not goal.obstacle
+            and goal.best.error in ("AttributeError", "ImportError")
+        ):
+            goal.obstacle = Obstacle("version", goal.best.error)
     return goals
 
 

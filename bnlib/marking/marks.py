@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bnlib.checker.verdict import Verdict
+from bnlib.checker.verdict import Listing, Verdict
 from bnlib.marking import trouble
 from bnlib.marking.answers import Work
 from bnlib.marking.cells import Cell, split_checks, without_hidden_tests
@@ -16,6 +16,8 @@ from bnlib.marking.process.startup import Guard
 from bnlib.marking.script import Script
 from bnlib.marking.sitting import SECONDS, Goal, Notebook
 from bnlib.marking.template import Template
+
+_STOPPED = "This is where it stopped on the grader's machine:"
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,6 @@ def _mark(test: Cell, checks: list[Goal], own: Goal | None, has_secrets: bool) -
     if has_secrets and failing == [own]:  # the student's code may quote a hidden test in the detail
         public = trouble.describe(Obstacle(obstacle.kind, "named in the instructor's report"))
         return Mark(None, [], public, trouble.describe(obstacle))
-    evidence = [part for each in verdicts if each.outcome == "wrong" for part in each.details]
-    text = trouble.describe(obstacle)
-    return Mark(
-        None, [Verdict(verdicts[0].exercise, "unmarked", (*evidence,))] if evidence else [], text
-    )
+    errors = [part for each in verdicts for part in each.details if isinstance(part, Listing)]
+    where = Verdict(verdicts[0].exercise, "unmarked", (_STOPPED, errors[0])) if errors else None
+    return Mark(None, [where] if where else [], trouble.describe(obstacle))

@@ -76,7 +76,15 @@ def _cell(raw: dict[str, Any]) -> Cell:
         nbgrader=_mapping(metadata.get("nbgrader")),
         attachments=_mapping(raw.get("attachments")),
         is_experiment=isinstance(tags := metadata.get("tags"), list) and DEMO in tags,
+        was_green="check(" in text and _shows_a_pass(raw.get("outputs")),
     )
+
+
+def _shows_a_pass(outputs: Any) -> bool:
+    shown = outputs if isinstance(outputs, list) else []
+    texts = (_mapping(_mapping(each).get("data")).get("text/plain") for each in shown)
+    lines = (text[0] if isinstance(text, list) and text else text for text in texts)
+    return any(isinstance(line, str) and ": passed\n" in line for line in lines)
 
 
 def _mapping(value: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One run of a notebook's steps from the top, and the other runs that a failure calls for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from bnlib.checker.verdict import Listing, Verdict
@@ -91,6 +91,7 @@ class Sitting:
         self.failures: dict[Step, list[Failure]] = {}
         self.left_out: dict[Step, str] = {}
         """The commands, such as `!wget`, that each step would have run in Jupyter."""
+        self._missed: dict[Step, list[Failure]] = {}
         self._fatal: dict[tuple[str, float], dict[int, str]] = defaultdict(dict)
 
     def run(self, step: Step, seconds: float | None = None, request: Run | None = None) -> Ran:
@@ -101,18 +102,25 @@ class Sitting:
             request.source, seconds
         ]
         ran = self.session.run(request, seconds, fatal)
-        self.failures[step], self.left_out[step] = list(ran.failures), ran.left_out
-        if request.source != step.source:  # then the statements may have other numbers
-            self.failures[step] = [replace(failure, statement=-1) for failure in ran.failures]
+
+        def numbered(failures: Sequence[Failure]) -> list[Failure]:
+            """In a cell that we changed, the statements may have other numbers."""
+            is_same = request.source == step.source
+            return [each if is_same else replace(each, statement=-1) for each in failures]
+
+        self.failures[step], self._missed[step] = numbered(ran.failures), numbered(ran.missed)
+        self.left_out[step] = ran.left_out
         return ran
 
     def obstacle_behind(self, goal: Goal) -> Obstacle | None:
         """What got in the way of the goal itself, or of a statement that it depends on."""
         if direct := next(filter(None, (result.obstacle for result in goal.results)), None):
             return direct
+        # Code that does without a missing package is to blame for wrong values, but not for errors.
+        every = {s: [*found, *self._missed[s] * goal.broke] for s, found in self.failures.items()}
         suspects = {
             step: failures
-            for step, failures in self.failures.items()
+            for step, failures in every.items()
             if any(each.obstacle or each.error == "SyntaxError" for each in failures)
         }
         needed = goal.behind(self.notebook.script) if suspects else {}

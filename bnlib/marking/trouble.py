@@ -11,18 +11,30 @@ from bnlib.marking.dependencies import as_python
 from bnlib.marking.process.messages import Obstacle
 
 _PYTHON = ".".join(platform.python_version_tuple()[:2])
-_AGAIN = "run `bnlib grade` again"
+_BY_HAND = "the mark has to be given by hand."
 _TEXTS = {
-    "package": "It needs the package {}, which the grader lacks. If the instructor trusts that "
-    f"package, they can install it and {_AGAIN}. Otherwise they mark this by hand.",
-    "python": f"It may need a later Python than the grader's {_PYTHON} ({{}}). The instructor can "
-    f"install the course on a later Python and {_AGAIN}, or mark this by hand.",
-    "gpu": "It needs a graphics card, and the grader uses none ({}). The instructor marks this by "
-    "hand.",
-    "refused": "It does something that the grader does not allow, such as starting a program or "
-    "using the network or a file outside its folder ({}). The instructor marks this by hand.",
-    "machine": "The grader's machine could not run it ({}). The instructor can "
-    f"{_AGAIN} when that machine is less busy, or with fewer --jobs.",
+    "package": (
+        "The code imports {}, which the grader lacks. If that is a package that the instructor "
+        "trusts, the next `bnlib grade` after installing it gives the mark. If it is a file of the "
+        f"student's, or a typing mistake, {_BY_HAND}"
+    ),
+    "python": (
+        f"The code may need a later Python than the grader's {_PYTHON} ({{}}). Unless "
+        f"`bnlib grade` is run on a later one, {_BY_HAND}"
+    ),
+    "version": (
+        "The saved notebook shows that this check passed, but here a library lacks something that "
+        f"the code uses ({{}}). The student may have another version of it, so {_BY_HAND}"
+    ),
+    "gpu": f"The code needs a graphics card ({{}}). The grader uses none, so {_BY_HAND}",
+    "refused": (
+        "The code does something that the grader does not allow, such as starting a process, or "
+        f"using the network or a file outside its folder ({{}}). So {_BY_HAND}"
+    ),
+    "machine": (
+        "The grader's machine could not run the code ({}). The next `bnlib grade` tries again. It "
+        "helps if the machine is less busy then, or runs fewer --jobs."
+    ),
 }
 
 

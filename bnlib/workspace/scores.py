@@ -47,7 +47,9 @@ class Scores:
 
     def of(self, template: Template, work: Work) -> Score:
         code = [
-            (c.source, c.id, c.grade_id, c.is_experiment) for c in work.cells if c.kind == "code"
+            (c.source, c.id, c.grade_id, c.is_experiment, c.was_green)
+            for c in work.cells
+            if c.kind == "code"
         ]
         facts = (code, sorted(work.absent), template.digest, marking_version(), sys.version)
         key = hashlib.sha256(repr(facts).encode()).hexdigest()

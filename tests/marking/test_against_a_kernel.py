@@ -38,6 +38,8 @@ DEFINITIONS = [
     ["K = V", "%%script false --no-raise-error\nK = 9"],
     ["K = V + 1", "K -= 1"],
     ["exec('K = V')"],
+    ["import asyncio\nK = await asyncio.sleep(0, V)"],
+    ["import matplotlib.pyplot as plt\nplt.plot([1])", "K = V + len(plt.get_fignums())"],
     ["K = V + 0 * len(digits)"],
 ]
 OPENINGS = [

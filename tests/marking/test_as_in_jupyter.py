@@ -66,6 +66,11 @@ GREEN = {
         f"import sqlite3\nd = sqlite3.connect('a.db')\nd.executescript('create table t as select .5')\n"
         f"(ROOT,) = d.execute('select * from t').fetchone()\n{ROOTED}"
     ),
+    "await": answer(f"import asyncio\nROOT = await asyncio.sleep(0.01, 0.5)\n{ROOTED}"),
+    "copied file": answer(
+        f"import shutil\nnp.save('a', 0.5)\nROOT = np.load(shutil.copy2('a.npy', 'b.npy'))\n{ROOTED}"
+    ),
+    "compiled": answer(WITH_ROOT, f"import torch\n@torch.compile\n{SQUARE_ROOT}"),
     "user name": answer(f"import getpass\n{HEAD}\n    getpass.getuser()\n{BODY}"),
     "last output": answer(f"ROOT = _\n{ROOTED}", "1 / 2"),
     "changed in place": answer(

@@ -149,3 +149,25 @@ def test_an_earlier_mistake_is_not_charged_again_by_a_test_of_a_later_answer():
     scores = scores_of(Notebook.solved().set("batch_statistics", WRONG_STATISTICS), blank)
     assert (scores["test_batch_statistics"], scores["later"]) == (0, 2)
     assert (scores["direct"], scores["given"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "test", ["%%bash\ntest -f made", "import os\nassert not os.system('test -f made')"]
+)
+def test_a_test_that_needs_a_program_gives_no_mark(test):
+    assert scores_of(quiz("x = 1", test), quiz(STUB, test)) == {"test": None}
+
+
+@pytest.mark.parametrize("start", ["", "%matplotlib inline\n"])
+def test_each_cell_and_each_show_starts_a_new_figure(start):
+    def drawing(answer):
+        setup = f"{start}import matplotlib.pyplot as plt\nplt.plot([1, 2])"
+        test = "assert len(ax.lines) == 1"
+        return assignment(("setup", "s", setup), ("answer", "ax", answer), ("test", "test", test))
+
+    for answer, score in {
+        "": 0,
+        "plt.plot([3])": 1,
+        "plt.plot([3]); plt.show(); plt.plot([4])": 1,
+    }.items():
+        assert scores_of(drawing(f"{answer}\nax = plt.gca()"), drawing(STUB)) == {"test": score}

@@ -28,24 +28,46 @@ def inside(line):
     return answer(f"{HEAD}\n    {line}\n{BODY}")
 
 
+def green(notebook):
+    shown = {"text/plain": [f"{ANSWER}: passed\n", "Right on all cases."]}
+    notebook.cell(TEST)["outputs"] = [{"output_type": "display_data", "data": shown}]
+    return notebook
+
+
 HELD = {
-    "import in the answer": (inside("import absent_package.linalg"), "package absent_package"),
+    "import in the answer": (inside("import absent_package.linalg"), "imports absent_package"),
     "import above it": (
         inside("ap.f(x)").add("import absent_package as ap", "setup"),
-        "package absent_package",
+        "imports absent_package",
     ),
     "import in the setup": (
         inside("f(x)").prepend("setup", "from absent_package import *"),
-        "package absent_package",
+        "imports absent_package",
     ),
     "through a helper": (
         inside("f(x)").add("%%time\nimport absent_package\nf = absent_package.f", "setup"),
-        "package absent_package",
+        "imports absent_package",
     ),
     "decorator": (
         answer(f"from absent_package import jit\n@jit\n{RIGHT}"),
-        "package absent_package",
+        "imports absent_package",
     ),
+    "guarded import": (
+        inside("ap.f(x)").add(
+            "try: import absent_package as ap\nexcept ImportError: ap = None", "setup"
+        ),
+        "imports absent_package",
+    ),
+    "guarded import in the answer": (
+        inside("try: import absent_package as ap\n    except ImportError: pass\n    ap.f(x)"),
+        "imports absent_package",
+    ),
+    "extension": (
+        answer(f"%%absent\n{RIGHT}").add("%load_ext absent_package", "setup"),
+        "imports absent_package",
+    ),
+    "green on another version": (green(inside("np.gone(x)")), "another version"),
+    "another maker's card": (inside("import torch; torch.ones(1).to('mps')"), "graphics card"),
     "workers": (
         inside("import torch; list(torch.utils.data.DataLoader(x, num_workers=1))"),
         "does not allow",
@@ -57,6 +79,7 @@ HELD = {
 }
 NEWER = {
     "nested quotes": inside('print(f"{ {"n": 1}["n"] }")'),
+    "a method": inside("import pathlib; pathlib.Path().walk()"),
     "type parameters": answer(RIGHT.replace("forward(", "forward[T](")),
     "timed helper": inside("f(x)").add("%%time\ntype T = int\ndef f(x): pass", "setup"),
     "standard library": answer(f"from itertools import batched\n{HEAD}\n    batched(x, 1)\n{BODY}"),
@@ -64,6 +87,12 @@ NEWER = {
 CHARGED = {
     "an unrelated import": answer(f"import absent_package\n{WRONG}\nabsent_package.show({ANSWER})"),
     "an unrelated import and a typo": inside("nq.sqrt(x)").add("import absent_package", "setup"),
+    "wrong with a fallback": answer(
+        f"try: import absent_package as np\nexcept ImportError: pass\n{WRONG}"
+    ),
+    "wrong since it was green": green(answer(WRONG)),
+    "a typo on an own class": inside("class Mine: pass\n    Mine().size"),
+    "a typo on a list": inside("[].size"),
     "a typo in NumPy": inside("np.sqroot(x)"),
     "a syntax error": inside("print(("),
     "new syntax and a syntax error": inside("type T = int; print(("),

@@ -1,6 +1,7 @@
 """`bnlib start` and `bnlib progress`."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -90,7 +91,12 @@ def test_progress_warns_of_what_the_grader_refuses_and_changes_no_file(folder, t
     head, body = RIGHT.splitlines()
     loading = "import torch; list(torch.utils.data.DataLoader(x, num_workers=1))"
     notebook = Notebook.solved(real=True).set("batchnorm_forward", f"{head}\n    {loading}\n{body}")
-    for line in ("!rm {}", "open('{}', 'w')", "import os; os.remove('{}')", "%%writefile {}\nx"):
+    from_python = ["!rm {}", "open('{}', 'w')", "import os; os.remove('{}')", "%%writefile {}\nx"]
+    from_c = [
+        "import torch; torch.save(1, '{}')",
+        "import ctypes; ctypes.CDLL(None).creat(b'{}', 0)",
+    ]
+    for line in from_python + from_c[: 2 if sys.platform == "linux" else 1]:
         notebook.add(line.format(precious), "setup")
     save(folder / FILE, notebook)
     (warning,) = bnlib.progress(folder).warnings

@@ -60,7 +60,8 @@ class _Notebook:
         with self._bound(stubs | {name: answer}), self._shell.builtin_trap:
             observation = exercises.observe_answer(name, answer, self._seed)
         errors = (trial.exception for trial in observation.retrials or observation.trials)
-        obstacles = (obstacle_behind(error, self._shell.left_out) for error in errors if error)
+        missing, left_out = self._shell.imports.take(), self._shell.left_out
+        obstacles = (obstacle_behind(error, left_out) or missing for error in errors if error)
         return Observed(len(versions), to_plain(observation), next(filter(None, obstacles), None))
 
     def _note_versions(self) -> None:

@@ -5,6 +5,8 @@ import errno
 import fcntl
 import os
 import resource
+import socket
+import termios
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,8 +19,8 @@ from bnlib.marking.process.watchdog import MEMORY_BYTES
 FILE_BYTES = 16 * 2**20
 OPEN_FILES = 64
 
-# All that computing in one process takes. Sockets, new processes, signals, chmod and the like are
-# denied by not being here.
+# All that computing in one process takes. Connections, new processes, signals, chmod and the like
+# are denied by not being here.
 _CALLS = """
     read readv pread64 write writev pwrite64 close lseek fsync fdatasync flock ftruncate
     dup dup2 dup3
@@ -29,6 +31,7 @@ _CALLS = """
     clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times getrusage
     poll ppoll select pselect6 getrandom getpid getppid gettid getuid geteuid getgid getegid
     sched_getaffinity getcpu uname sysinfo exit exit_group
+    epoll_create1 epoll_ctl epoll_wait epoll_pwait getsockname recvfrom sendto
 """
 _CLONE_THREAD = 0x10000
 
@@ -86,10 +89,16 @@ def _system_call_filter() -> seccomp.SyscallFilter:
         allow(name, seccomp.Arg(how, seccomp.MASKED_EQ, os.O_TRUNC, 0))
         for mode in (os.O_WRONLY, os.O_RDWR):
             allow(name, seccomp.Arg(how, seccomp.MASKED_EQ, os.O_ACCMODE, mode))
+    # `await` needs a pair of stream sockets. They are tied to each other, and reach nothing else.
+    stream = seccomp.Arg(1, seccomp.MASKED_EQ, 0xF, socket.SOCK_STREAM)
+    allow("socketpair", seccomp.Arg(0, seccomp.EQ, socket.AF_UNIX), stream)
+    allow("ioctl", seccomp.Arg(1, seccomp.EQ, termios.FIONBIO))
     # Only folders that their owner can list, so that the watchdog sees all that is written.
     for name, mode in (("mkdir", 1), ("mkdirat", 2)):
         allow(name, seccomp.Arg(mode, seccomp.MASKED_EQ, 0o700, 0o700))
     # The errors after which the C library and Python try another way.
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
-    calls.add_rule(seccomp.ERRNO(errno.ENOTTY), "ioctl")
+    calls.add_rule(
+        seccomp.ERRNO(errno.ENOTTY), "ioctl", seccomp.Arg(1, seccomp.NE, termios.FIONBIO)
+    )
     return calls

@@ -162,10 +162,11 @@ def _bare_environment() -> dict[str, str]:
         **{k: v for k, v in os.environ.items() if k in needed or k.startswith("OPENBLAS_")},
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
         "CUDA_VISIBLE_DEVICES": "",
-        "MPLBACKEND": "Agg",
+        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "NUMBA_NUM_THREADS": "1",
         "PYTHONHASHSEED": "0",
         "PYTHONPATH": os.pathsep.join(path),
         "PYTHONSAFEPATH": "1",
         "PYTHONUTF8": "1",
+        "TORCHDYNAMO_DISABLE": "1",  # `torch.compile` needs a compiler, and changes no result
     }

@@ -52,7 +52,7 @@ class Obstacle:
     """A failure that comes from the grader's machine, and may not happen on the student's."""
 
     kind: str
-    """`package`, `python`, `gpu`, `refused` or `machine`."""
+    """`package`, `python`, `version`, `gpu`, `refused` or `machine`."""
     detail: str
 
 
@@ -76,6 +76,8 @@ class Ran:
     """The text that Jupyter would show for the cell's last expression."""
     left_out: str = ""
     """A command in this cell that was not run, such as a `!wget` line."""
+    missed: Sequence[Failure] = ()
+    """The statements that looked for a missing package, even if they caught the error."""
 
 
 @dataclass(frozen=True)
@@ -110,17 +112,16 @@ def reply_to(request: Run | Observe, fields: Any) -> Ran | Observed:
         if isinstance(request, Observe):
             obstacle = _obstacle(fields["obstacle"])
             return Observed(int(fields["versions"]), fields["observation"], obstacle)
-        failures = [
-            Failure(
-                int(f["statement"]), _text(f["error"]), _text(f["text"]), _obstacle(f["obstacle"])
-            )
-            for f in fields["failures"]
-        ]
-        return Ran(
-            failures, _text(fields["stderr"]), _text(fields["value"]), _text(fields["left_out"])
-        )
+        failures, missed = (list(map(_failure, fields[key])) for key in ("failures", "missed"))
+        stderr, value, left_out = (_text(fields[key]) for key in ("stderr", "value", "left_out"))
+        return Ran(failures, stderr, value, left_out, missed)
     except (LookupError, TypeError, OverflowError) as error:
         raise ValueError("not a reply") from error
+
+
+def _failure(fields: Any) -> Failure:
+    texts = _text(fields["error"]), _text(fields["text"])
+    return Failure(int(fields["statement"]), *texts, _obstacle(fields["obstacle"]))
 
 
 def _obstacle(fields: Any) -> Obstacle | None:

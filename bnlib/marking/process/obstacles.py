@@ -13,7 +13,31 @@ from bnlib.marking.process.messages import Obstacle
 _REFUSED = {errno.EPERM, errno.EACCES, errno.EXDEV, errno.ENOSYS, errno.EFBIG, errno.EMFILE}
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.ENFILE, errno.EAGAIN, errno.EIO}
 _REFUSAL = re.compile(r"Operation not permitted|Permission denied|No working C\+\+ compiler")
-_NO_GPU = re.compile(r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|\b(CUDA|MPS)'? backend")
+_NO_GPU = re.compile(
+    r"not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|support for \w+ devices"
+    r"|\b(CUDA|MPS)'? backend"
+)
+_SETTLED = ("builtins", "collections", "types")
+"""The classes of these modules hardly change, so a method that one lacks is a typing mistake."""
+
+
+class MissingImports:
+    """Python's last import finder. It sees each package that the notebook looks for in vain."""
+
+    _name = ""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        callers = (
+            frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe(1))
+        )
+        caller = next((each for each in callers if "importlib" not in str(each)), None)
+        if path is None and caller == "__main__":  # libraries probe for many optional packages
+            self._name = name
+
+    def take(self) -> Obstacle | None:
+        """The last one since the previous call."""
+        name, self._name = self._name, ""
+        return Obstacle("package", name) if name else None
 
 
 def obstacle_behind(error: BaseException, left_out: str = "") -> Obstacle | None:
@@ -49,7 +73,7 @@ def _missing(error: ImportError | AttributeError, summary: str) -> Obstacle | No
         module = error.name or ""
     elif isinstance(error.obj, ModuleType):
         module = error.obj.__name__
-    else:
+    elif (module := str(type(error.obj).__module__)) in _SETTLED:
         return None
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:

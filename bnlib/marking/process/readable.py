@@ -11,6 +11,7 @@ from bnlib.locations import PACKAGE
 _SYSTEM = [
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
     *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
+    *("/usr/share/fonts", "/usr/local/share/fonts", "/usr/share/zoneinfo"),
 ]
 
 

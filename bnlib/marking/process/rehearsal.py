@@ -4,10 +4,12 @@ A learner then sees what the grader will not run, and their cells do not change 
 second time. This guards against accidents only: code that wants to can get round it.
 """
 
+import ctypes
 import errno
 import multiprocessing.process
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,20 @@ from bnlib.marking.process.readable import library_paths
 # These are names of Python's audit events.
 _NEVER = {
     *("os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn", "os.startfile"),
-    *("os.system", "subprocess.Popen", "os.kill", "os.killpg"),
-    *("socket.__new__", "socket.getaddrinfo", "socket.gethostbyname"),
+    *("subprocess.Popen", "os.kill", "os.killpg"),
+    *(
+        "socket.bind",
+        "socket.connect",
+        "socket.sendto",
+        "socket.getaddrinfo",
+        "socket.gethostbyname",
+    ),
     *("os.chmod", "os.chown", "os.link", "os.symlink", "os.utime"),
 }
-_CHANGING = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate", "shutil.rmtree"}
+_CHANGING = {
+    *("os.chdir", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate"),
+    *("shutil.rmtree", "sqlite3.connect"),
+}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
@@ -36,6 +47,8 @@ def rehearse(scratch: Path) -> None:
     def require(path: Any, roots: set[Path], must_exist: bool = False) -> None:
         if isinstance(path, str | bytes | os.PathLike):
             resolved = Path(os.fsdecode(path)).resolve()
+            if must_exist and resolved.suffix in (".py", ".pyc"):
+                return  # packages can be installed anywhere, as with links or `pip install -e`
             if roots.isdisjoint((resolved, *resolved.parents)) and (
                 not must_exist or resolved.exists()
             ):
@@ -54,4 +67,26 @@ def rehearse(scratch: Path) -> None:
     # Where processes are spawned and not forked, starting one raises no audit event.
     process: Any = multiprocessing.process.BaseProcess
     process.start = lambda _: refuse("a new process")
+    if torch := sys.modules.get("torch"):  # it writes from C++, which raises no audit event either
+        save = torch.save
+
+        def checked_save(obj: Any, f: Any, *arguments: Any, **options: Any) -> None:
+            require(f, writable)
+            save(obj, f, *arguments, **options)
+
+        vars(torch)["save"] = checked_save
+    with suppress(Exception):  # only Linux has it
+        _forbid_writing(scratch)
     sys.addaudithook(audit)
+
+
+def _forbid_writing(scratch: Path) -> None:
+    """Have Landlock refuse writes outside `scratch`, whichever library makes them."""
+    from landlock import FSAccess, Ruleset
+
+    writing = FSAccess.all() & ~(FSAccess.EXECUTE | FSAccess.READ_FILE | FSAccess.READ_DIR)
+    ctypes.set_errno(0)  # the landlock package takes any old errno for its own
+    rules = Ruleset(writing)
+    rules.allow(scratch)
+    rules.allow(os.devnull, rules=writing & FSAccess.all_file())
+    rules.apply()

@@ -4,12 +4,13 @@ import builtins
 import errno
 import os
 import re
+import shutil
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -17,12 +18,13 @@ from typing import Any
 from unittest.mock import MagicMock
 
 from IPython.core.displayhook import DisplayHook
+from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from bnlib.checker.observe import Excerpt, learners_traceback
-from bnlib.marking.process.messages import Failure, Ran, Run
-from bnlib.marking.process.obstacles import obstacle_behind
+from bnlib.marking.process.messages import Failure, Obstacle, Ran, Run
+from bnlib.marking.process.obstacles import MissingImports, obstacle_behind
 
 # These start a program. `%%script false` is also how people switch a cell off.
 _SCRIPT_MAGICS = [
@@ -54,6 +56,8 @@ _HARMLESS = re.compile(
     r"(pip3?|conda)\S* install|^%%script (false|true|echo)\b"
     r"|^\s*(ls|pwd|cat|head|echo|nvidia-smi|false|true)\b[^>|;&]*$"
 )
+_NOT_FOUND = 127 << 8
+"""What `os.system` returns if there is no such program."""
 _MAX_FAILURES = 100
 
 
@@ -71,10 +75,11 @@ class Shell(InteractiveShell):
 
     left_out = ""
     """The last command that was not run, such as a `!wget` line."""
+    imports = MissingImports()
     _request = Run("")
     _depth = 0
     _statement = -1
-    _obstructed = False
+    _obstacle: Obstacle | None = None
     _before_statement: Callable[[int], None] = staticmethod(lambda _: None)
     _after_statement: Callable[[], None] = staticmethod(lambda: None)
 
@@ -97,22 +102,23 @@ class Shell(InteractiveShell):
         sys.stdout, sys.stderr = Excerpt(), self._stderr
         warnings.showwarning = lambda *_, **__: None
         vars(builtins)["input"] = lambda *_: ""
+        vars(os)["system"] = self._os_system
+        # Setting a file's mode and times is refused, and a copy does without them.
+        vars(shutil).update(dict.fromkeys(("copymode", "copystat"), lambda *_, **__: None))
         sys.modules.update(self._colab)
+        sys.meta_path.append(self.imports)
 
     def run(self, request: Run) -> Ran:
         """Run one cell."""
         self._request, self._statement, self._failures = request, -1, list[Failure]()
         self.displayhook.text = self._left_out_here = ""
+        self._caught: list[Failure] = []
         self._stderr.seek(0)
         self._stderr.truncate()
         self.run_cell(request.source, store_history=True)
         sys.path_importer_cache.pop(os.getcwd(), None)  # the cell may have written a module
-        return Ran(
-            self._failures,
-            self._stderr.getvalue(),
-            self.displayhook.text[:100],
-            self._left_out_here,
-        )
+        stderr, value = self._stderr.getvalue(), self.displayhook.text[:100]
+        return Ran(self._failures, stderr, value, self._left_out_here, self._caught)
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
         """Run one statement, and return whether its cell stops there."""
@@ -129,6 +135,8 @@ class Shell(InteractiveShell):
         finally:
             self._depth -= 1
         self._after_statement()
+        if (missing := self.imports.take()) and len(self._caught) < _MAX_FAILURES:
+            self._caught.append(Failure(self._statement, "ImportError", "", missing))
         if failed and (self._excused or self._request.keep_going):
             if result is not None:
                 result.error_in_exec = None
@@ -141,9 +149,11 @@ class Shell(InteractiveShell):
         if error is None:
             return
         obstacle = obstacle_behind(error, self.left_out)
-        self._obstructed |= obstacle is not None
+        if isinstance(error, UsageError) and self._obstacle and self._obstacle.kind == "package":
+            obstacle = self._obstacle  # `%load_ext` did not find the package that has this magic
+        self._obstacle = obstacle or self._obstacle
         # On the student's machine this statement may well have worked, and the cell gone on.
-        self._excused = bool(obstacle) or (self._obstructed and isinstance(error, NameError))
+        self._excused = bool(obstacle or (self._obstacle and isinstance(error, NameError)))
         if len(self._failures) < _MAX_FAILURES:
             name = "SyntaxError" if isinstance(error, SyntaxError) else type(error).__name__
             text = learners_traceback(error)
@@ -160,8 +170,19 @@ class Shell(InteractiveShell):
         """Refuse `x = !command`, since any value that we made up would be wrong."""
         raise PermissionError(errno.EPERM, f"the command {cmd[:60]!r} cannot be run")
 
-    def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
-        return None, "agg"
+    def run_script(self, magic: str, line: str, _cell: str) -> None:
+        """Refuse a cell such as `%%bash`, since in Jupyter it fails if its program does."""
+        self.system(command := f"%%{magic} {line}")
+        if not _HARMLESS.search(command):
+            self.getoutput(command)
+
+    def _os_system(self, command: str) -> int:
+        self.system(str(command))
+        return _NOT_FOUND
+
+    def enable_matplotlib(self, gui: str | None = None) -> Any:
+        """Jupyter's own backend, which closes the figures after each cell. We render none."""
+        return super().enable_matplotlib("inline")
 
     def enable_gui(self, gui: str | None = None) -> None:
         pass
@@ -188,11 +209,9 @@ def the_shell() -> Shell:
         )
     shell.display_formatter.active_types = ["text/plain"]
     for name in _SCRIPT_MAGICS:
-        shell.register_magic_function(
-            lambda line, _, n=name: shell.system(f"%%{n} {line}"), "cell", name
-        )
+        shell.register_magic_function(partial(shell.run_script, name), "cell", name)
     for name in _NOTEBOOK_MAGICS:
         shell.register_magic_function(lambda _: None, "line", name)
     shell.imitate_colab()
-    shell.run_cell('"""IPython compiles its patterns on first use."""\npass\n', silent=True)
+    shell.run_cell('"""IPython compiles its patterns on first use."""\npass\n')
     return shell
