@@ -31,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = f"In the course's checkout, run: pip install {target}"
         print(f"bnlib: this command needs {error.name}. {advice}", file=sys.stderr)
     except KeyboardInterrupt:
+        if arguments.command == "grade":
+            print("bnlib: interrupted. Run the same command to finish the work.", file=sys.stderr)
         return 130
     return 1
 
@@ -87,7 +89,7 @@ def _add_answers(grade: argparse.ArgumentParser) -> None:
     answer("--student", nargs="+", metavar=("WHAT", "STUDENT"), help=whose)
     answer("--lesson", metavar="[CODE=]LESSON", help="the lesson that a download is for")
     answer("--use", metavar="FILE", help="count this file, and not the student's others")
-    answer("--ignore", metavar="FILE", help="do not count this file")
+    answer("--ignore", metavar="FILE", help="do not count this file, or this download's files")
     answer("--column", metavar="HEADER=LESSON", help="the export's column for a lesson or a sum")
     replace = "replace entries that we did not write in this column, for all or these students"
     answer("--overwrite", nargs="+", metavar=("HEADER", "STUDENT"), help=replace)

@@ -77,7 +77,7 @@ class Results:
 
     def _fingerprint(self, submission: Submission) -> str:
         template = self.template(submission.lesson)
-        facts = (submission, template and template.digest, self._settings.rules)
+        facts = (submission.without_name, template and template.digest, self._settings.rules)
         return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
 
     def _autograded(self, submission: Submission) -> Path:

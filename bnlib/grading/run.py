@@ -15,7 +15,7 @@ from bnlib.grading.commands import with_arguments
 from bnlib.grading.course import Course, exclusive
 from bnlib.grading.dispatch import marked
 from bnlib.grading.gradebook.opening import opened
-from bnlib.grading.gradebook.people import Ledger, enrolled
+from bnlib.grading.gradebook.people import Ledger, enrolled, update_names
 from bnlib.grading.gradebook.teams import share_manual_marks
 from bnlib.grading.intake import who_is_who
 from bnlib.grading.intake.inbox import Answers, Inbox
@@ -61,19 +61,21 @@ def grade(folder: Path, inputs: Sequence[Path], options: Options, pool: Pool) ->
     with _open(course, options.zone) as (gradebook, inbox):
         results = Results(course, gradebook, settings)
         ledger = Ledger(course, gradebook, inbox, results.template)
-        inbox.collect(downloads, exports, options.encoding)
+        inbox.collect(downloads, exports, options.encoding, results.template)
         inbox.settle(options.answers, exports)
         handed_in = ledger.following(inbox.submissions(results.template, ledger.counted))
         count = 0
         for batch in marked(results.to_grade(handed_in, options.force), settings, pool):
             results.save(batch)
             count += len(batch)
-        share_manual_marks(gradebook)
+        on_teams = share_manual_marks(gradebook)
         results.finish()
+        update_names(gradebook, inbox.roster.people)
         on_people = who_is_who.questions(inbox.roster, inbox.active, inbox.memory)
         # The command that answers a question also brings this run's exports up to date.
         again = [*sheets, *(f"--column={choice}" for choice in options.columns)]
         questions = [with_arguments(each, again) for each in (*inbox.questions, *on_people)]
+        questions += on_teams
         matches = who_is_who.matches(inbox.roster, inbox.active)
         publish.publish(course, gradebook, count, questions, exports, matches)
 

@@ -5,7 +5,7 @@ comments go on a shelf, and they come back for whoever it counts for next.
 """
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +13,10 @@ import sqlalchemy as sql
 from nbgrader import api
 
 from bnlib.grading.course import Course
-from bnlib.grading.gradebook import snapshots
+from bnlib.grading.gradebook import rows, snapshots
 from bnlib.grading.gradebook.tables import RESULTS
 from bnlib.grading.intake.inbox import Inbox, TemplateOf
+from bnlib.grading.intake.roster import Person
 from bnlib.grading.intake.submissions import Submission
 
 _tables = sql.MetaData()
@@ -26,7 +27,7 @@ COUNTED = sql.Table(
     sql.Column("student", sql.String(128), primary_key=True),
     # The code of the file. Empty if none of the student's files could be graded.
     sql.Column("file", sql.String(64)),
-    # For the member of a team, the manual marks and comments that the team had after the last run.
+    # For the member of a team, the manual marks and comments that they had after the last run.
     sql.Column("shared", sql.JSON),
 )
 SHELF = sql.Table(
@@ -38,6 +39,8 @@ SHELF = sql.Table(
 )
 SHELF_FOLDER = Path(".bnlib", "shelf")
 _STEPS = ("autograded", "feedback")
+_LENT = "lent to"
+"""In a shelved snapshot, the students who got its marks while another file of theirs counted."""
 
 
 def enrolled(gradebook: api.Gradebook) -> dict[str, str]:
@@ -46,6 +49,28 @@ def enrolled(gradebook: api.Gradebook) -> dict[str, str]:
     query = sql.select(student.id, student.first_name, student.last_name)
     found = gradebook.db.execute(query.where(student.first_name != ""))
     return {key: f"{first} {last or ''}".strip() for key, first, last in found}
+
+
+def update_names(gradebook: api.Gradebook, people: Sequence[Person]) -> None:
+    """Store the names that the roster now has, except where the instructor has entered one."""
+    students = {row["id"]: row for row in rows.find(gradebook, api.Student)}
+    recorded = gradebook.db.execute(sql.select(*RESULTS.c["student", "name"]).distinct()).all()
+    ours = {student for student, _ in recorded}
+    for person in (each for each in people if each.name and each.id in ours):
+        spelled = (name for account in person.accounts for name in account.names)
+        row = students.get(person.id)
+        if (
+            row
+            and not row["first_name"]
+            and row["last_name"] in {None, *map(rows.last_name, spelled)}
+        ):
+            rows.change(gradebook, api.Student, row, last_name=rows.last_name(person.name))
+    names = {person.id: person.name for person in people}
+    for student, name in recorded:
+        if names.get(student, name) != name:
+            update = RESULTS.update().filter_by(student=student)
+            gradebook.db.execute(update, {"name": names[student]})
+    gradebook.db.commit()
 
 
 class Ledger:
@@ -68,6 +93,7 @@ class Ledger:
 
     def following(self, submissions: Iterable[Submission]) -> Iterator[Submission]:
         """All the course's submissions, each after the marks of its file have been moved to it."""
+        self._take_back_lent()
         self._release_files()
         unseen = set(self.counted)
         for submission in submissions:
@@ -97,6 +123,26 @@ class Ledger:
                 self._set(lesson, student, file)
         self._db.commit()
 
+    def _take_back_lent(self) -> None:
+        """A file that was given to the wrong student leaves none of its marks behind with them."""
+        for lesson, file in sorted(self._shelved):
+            shelved, attempt = self._on_shelf(lesson, file), self._inbox.attempts.get(file)
+            if attempt and (borrowers := shelved.get(_LENT, [])):
+                owners = {person.id for person in self._inbox.roster.owners(attempt)}
+                for student in (each for each in borrowers if each not in owners):
+                    snapshots.take_back(self._gradebook, shelved, lesson, student)
+                self._note_lent(lesson, file, [each for each in borrowers if each in owners])
+
+    def _on_shelf(self, lesson: str, file: str) -> snapshots.Snapshot:
+        query = sql.select(SHELF.c.snapshot).filter_by(lesson=lesson, file=file)
+        return dict(self._db.execute(query).scalar_one())
+
+    def _note_lent(self, lesson: str, file: str, students: list[str]) -> None:
+        shelved = self._on_shelf(lesson, file)
+        if shelved.get(_LENT, []) != students:
+            update = SHELF.update().filter_by(lesson=lesson, file=file)
+            self._db.execute(update, {"snapshot": shelved | {_LENT: students}})
+
     def _release_files(self) -> None:
         """Shelve the marks of every file that the roster now gives to somebody else."""
         roster = self._inbox.roster
@@ -108,6 +154,8 @@ class Ledger:
             if sender and sender.id == student:  # an earlier file of theirs may count again
                 self._shelve(lesson, student)
                 self._gone.add((lesson, student))
+                left_team = COUNTED.update().filter_by(lesson=lesson, student=student)
+                self._db.execute(left_team, {"shared": None})
             elif self._template_of(lesson):
                 self._remove(lesson, student)
         self._db.commit()
@@ -131,19 +179,23 @@ class Ledger:
         """Take a file's marks off the shelf, unless the student's present rows are the better.
 
         Marks for an earlier file return too. The recorder keeps those whose answer is the same.
+        They also stay on the shelf, in case the file goes to another student after all.
         """
         lesson, student = submission.lesson, submission.sender.student
-        query = sql.select(SHELF.c.snapshot).filter_by(lesson=lesson, file=file)
-        shelved = self._db.execute(query).scalar_one()
+        shelved = self._on_shelf(lesson, file)
+        borrowers = shelved.get(_LENT, [])
         present = snapshots.take(self._gradebook, lesson, student)
         brings_marks = shelved["student"] != student and snapshots.has_manual_work(shelved)
         if file == submission.file:
             self._returned.add((lesson, file))
-        if present and not (
-            brings_marks and (has_begun_to_count or not snapshots.has_manual_work(present))
-        ):
+        elif student in borrowers:
             return
-        self._returned.add((lesson, file))
+        # If the file counts for this student already, the shelf has a former team mate's rows.
+        has_room = file != submission.file and not (present and snapshots.has_manual_work(present))
+        if present and not (brings_marks and (has_begun_to_count or has_room)):
+            return
+        if file != submission.file:
+            self._note_lent(lesson, file, [*borrowers, student])
         snapshots.put(self._gradebook, shelved, lesson, student, submission.sender.name)
         for step in _STEPS:
             if (folder := self._shelf_folder(lesson, file) / step).is_dir():
@@ -161,6 +213,7 @@ class Ledger:
         # Of a team's members, only one may have been marked by hand so far.
         earlier = self._db.execute(sql.select(SHELF.c.snapshot).filter_by(**key)).scalar()
         if not earlier or snapshots.has_manual_work(snapshot) >= snapshots.has_manual_work(earlier):
+            snapshot[_LENT] = (earlier or {}).get(_LENT, [])
             self._db.execute(SHELF.delete().filter_by(**key))
             self._db.execute(SHELF.insert(), key | {"snapshot": snapshot})
             self._shelved.add((lesson, key["file"]))

@@ -1,6 +1,5 @@
 """Writing outcomes into nbgrader's gradebook, each in one transaction with our record of it."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -147,8 +146,7 @@ class Recorder:
 
     def _submitted_notebook(self, submission: Submission, layout: _Layout) -> rows.Row:
         gradebook, sender = self._gradebook, submission.sender
-        # The formgrader writes a student's name into its pages without escaping it.
-        name = re.sub(r'[<>"]', "", sender.name) or None
+        name = rows.last_name(sender.name)
         rows.find_or_add(gradebook, api.Student, {"id": sender.student}, last_name=name)
         key = {"assignment_id": layout.assignment, "student_id": sender.student}
         handed_in = rows.find_or_add(

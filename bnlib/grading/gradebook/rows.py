@@ -1,5 +1,6 @@
 """Reading and writing nbgrader's rows in bulk. Its own methods commit after every cell."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -28,6 +29,11 @@ def change(gradebook: api.Gradebook, model: Any, row: Row, **values: Any) -> Non
     """Write the values that differ and no others, since a marker may be at work on this row."""
     if changes := {column: value for column, value in values.items() if row.get(column) != value}:
         gradebook.db.execute(model.__table__.update().filter_by(id=row["id"]), changes)
+
+
+def last_name(name: str) -> str | None:
+    """A name as we store it. The formgrader writes it into its pages without escaping it."""
+    return re.sub('[<>"]', "", name) or None
 
 
 class CellRows:

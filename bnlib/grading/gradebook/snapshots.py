@@ -1,13 +1,13 @@
 """The gradebook's rows for one student's one lesson, as JSON that can be put back for anyone."""
 
-import re
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sql
 from nbgrader import api
 
-from bnlib.grading.gradebook.tables import RESULTS
+from bnlib.grading.gradebook.rows import last_name
+from bnlib.grading.gradebook.tables import RESULTS, editing
 
 Snapshot = dict[str, Any]
 
@@ -63,8 +63,7 @@ def put(gradebook: api.Gradebook, snapshot: Snapshot, lesson: str, student: str,
 
     delete(gradebook, lesson, student)
     if not _rows(gradebook, api.Student.__table__, id=student):
-        # The formgrader writes a student's name into its pages without escaping it.
-        insert(api.Student.__table__, {}, id=student, last_name=re.sub('[<>"]', "", name) or None)
+        insert(api.Student.__table__, {}, id=student, last_name=last_name(name))
     assignment = gradebook.find_assignment(lesson)
     submission = insert(
         _SUBMISSIONS,
@@ -82,6 +81,28 @@ def put(gradebook: api.Gradebook, snapshot: Snapshot, lesson: str, student: str,
                 insert(table, row, notebook_id=notebook_id)
     for result in snapshot["results"]:
         insert(RESULTS, result, student=student, fingerprint="")
+
+
+def take_back(gradebook: api.Gradebook, snapshot: Snapshot, lesson: str, student: str) -> None:
+    """Undo a `put` for a student who has other work: drop what does not apply to their answers."""
+    lent = {
+        each["notebook"]
+        for result in snapshot["results"]
+        for each in (
+            *(result["bases"] or {}).values(),
+            *(entry["basis"] for cell in (result["set_aside"] or {}).values() for entry in cell),
+        )
+    }
+    if not (submission := _submission(gradebook, lesson, student)):
+        return
+    if submission["extension"] and submission["extension"].total_seconds() == snapshot["extension"]:
+        gradebook.db.execute(
+            _SUBMISSIONS.update().filter_by(id=submission["id"]), {"extension": None}
+        )
+    with editing(gradebook, lesson, student) as row:
+        row["fingerprint"] = ""
+        for entries in row["set_aside"].values():
+            entries[:] = [each for each in entries if each["basis"]["notebook"] not in lent]
 
 
 def _submission(gradebook: api.Gradebook, lesson: str, student: str) -> Any:

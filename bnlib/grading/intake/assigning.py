@@ -31,6 +31,10 @@ def assign_from_lms(
         usual = expected if present & set(expected) or not present else []
     elif len(senders) == 1 and _may_be_a_stray(files[0].sender, usual, earlier):
         usual = []
+    elif len(usual) > 1:
+        # Students who zip their whole folder also send the lessons of earlier assignments again.
+        over = {lesson for file in earlier for lesson in file.lessons} - set(expected)
+        usual = [lesson for lesson in usual if lesson not in over] or usual
     for file in files:
         unreadable_as = [file.hint] * bool(file.hint and not present)
         file.lessons, file.rule = usual or unreadable_as, FIXED

@@ -17,6 +17,7 @@ from bnlib.marking.template import Template
 
 _FEW = 3
 """Up to this many stray files in a download get a question each, and more get one together."""
+_ONLY_A_RECEIPT = "The attempt in Blackboard has no file attached."
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Chooser:
 
     def submissions(self, person: Person, attempts: Sequence[Attempt]) -> Iterator[Submission]:
         usable, failed = self._sorted_out(person, attempts)
+        arrivals = {copy.attempt.facts.received for each in usable.values() for copy in each}
+        for lesson, failures in failed.items():
+            failures[:] = [f for f in failures if not _is_spare(f, arrivals, lesson in usable)]
         chosen = {
             lesson: self._choose(person, copies, failed.get(lesson, []))
             for lesson, copies in usable.items()
@@ -55,7 +59,6 @@ class Chooser:
         counting = {
             c.submission.lesson: c for c in copies if c.submission is chosen[c.submission.lesson]
         }
-        arrivals = {copy.attempt.facts.received for each in usable.values() for copy in each}
         for lesson, failures in failed.items():
             if not lesson:
                 failures = [
@@ -65,7 +68,9 @@ class Chooser:
                 self._ask_about(person, failures, lesson, counting)
                 if lesson not in chosen:
                     last = max(failures, key=_recency)
-                    yield Submission(_sender(person, last.attempt), lesson, problem=last.problem)
+                    is_bare = is_receipt(last.attempt.facts.filename)
+                    problem = _ONLY_A_RECEIPT if is_bare else last.problem
+                    yield Submission(_sender(person, last.attempt), lesson, problem=problem)
 
     def questions(self) -> Iterator[Question]:
         """What has turned out to be unclear, once every student's submissions have been read."""
@@ -85,8 +90,8 @@ class Chooser:
                     yield ask(
                         f"{who} handed in {attempt.label} for "
                         f"{' + '.join(attempt.facts.lessons) or 'no known lesson'}, but it is "
-                        f"{content}. It counts for neither. Ask for the right file, or count this "
-                        f"one for {content}:",
+                        f"{content}. It counts for neither. If it was sent by mistake, put "
+                        f"--ignore in place of --use. To count it for {content}:",
                         *("--use", attempt.code),
                     )
         for (download, origin), counts in undecided.items():
@@ -219,7 +224,18 @@ def _sender(person: Person, attempt: Attempt) -> Sender:
 
 def _recency(failure: _Failure) -> tuple[object, ...]:
     facts = failure.attempt.facts
-    return facts.received, facts.sender.time, _is_notebook(failure.attempt), facts.sender.sequence
+    kind = _is_notebook(failure.attempt), not is_receipt(facts.filename)
+    return facts.received, facts.sender.time, kind, facts.sender.sequence
+
+
+def _is_spare(failure: _Failure, arrivals: Collection[float], has_right_one: bool) -> bool:
+    """Whether it is a blank notebook of another lesson, beside one that can be graded.
+
+    A folder of loose files may grow, and then the two need not have come at the same time.
+    """
+    stray, facts = failure.stray, failure.attempt.facts
+    is_beside = facts.received in arrivals or (has_right_one and not facts.sender.from_lms)
+    return bool(stray and is_beside and not stray.answers)
 
 
 def _may_be_work(attempt: Attempt, arrivals: Collection[float], lessons: Collection[str]) -> bool:

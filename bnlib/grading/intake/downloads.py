@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 
@@ -18,7 +18,9 @@ from bnlib.grading.intake.notebooks import Notebooks
 from bnlib.grading.intake.senders import LOOSE, Sender, unnamed
 from bnlib.grading.intake.uploads import Upload
 from bnlib.grading.names import lessons_in
+from bnlib.marking.answers import find_work
 from bnlib.marking.reading import Unreadable
+from bnlib.marking.template import Template
 
 _Batch = list[tuple[Listed, Facts]]
 """The files of one assignment. A folder may hold the unpacked downloads of several."""
@@ -32,6 +34,7 @@ class Collector:
     zone: tzinfo | None
     decided: Collection[str]
     """The codes of the downloads whose lessons the instructor has named."""
+    template_of: Callable[[str], Template | None]
 
     def __post_init__(self) -> None:
         self._run = self._received = time.time()
@@ -54,17 +57,42 @@ class Collector:
         codes = []
         everything = [facts for batch in batches.values() for _, facts in batch]
         for (system, _, folder), batch in batches.items():
-            files = [facts for _, facts in batch]
+            worked, untouched = self._without_untouched(batch)
+            files = [facts for _, facts in worked]
             if system == LOOSE:
-                under = [lesson_hint(file.upload.parts[:-1], self.lessons) for file, _ in batch]
+                under = [lesson_hint(file.upload.parts[:-1], self.lessons) for file, _ in worked]
                 assigning.assign_loose(files, under, lessons_in(origin, self.lessons))
             else:
                 around = " ".join(assigning.usual_lessons(everything)) if len(batches) > 1 else ""
                 titles = (*reversed(folder), origin, around)
                 title = next((each for each in titles if lessons_in(each, self.lessons)), "")
                 assigning.assign_from_lms(files, title, self._earlier(), self.lessons)
+            lessons = sorted({lesson for facts in files for lesson in facts.lessons})
+            for _, facts in untouched:
+                facts.lessons, facts.rule = lessons, FIXED
             codes += self._store(batch)
         return codes
+
+    def _without_untouched(self, batch: _Batch) -> tuple[_Batch, _Batch]:
+        """Set apart the blank notebooks that came with the sender's work on another lesson.
+
+        A student who zips their whole folder does not mean to hand in the lessons still to come.
+        """
+        by_sender: dict[str, _Batch] = defaultdict(list)
+        for file, facts in (each for each in batch if each[1].content):
+            by_sender[facts.sender.account].append((file, facts))
+        untouched: _Batch = []
+        for theirs in by_sender.values():
+            if len({facts.content for _, facts in theirs}) > 1:
+                begun = {facts.content for file, facts in theirs if not self._is_blank(file, facts)}
+                untouched += [each for each in theirs if begun and each[1].content not in begun]
+        apart = {id(facts) for _, facts in untouched}
+        return [each for each in batch if id(each[1]) not in apart], untouched
+
+    def _is_blank(self, file: Listed, facts: Facts) -> bool:
+        template = self.template_of(facts.content)
+        cells = self.notebooks.parsed(facts, file.read).cells
+        return template is not None and not any(find_work(template, cells).answers.values())
 
     def _earlier(self) -> list[Facts]:
         return [attempt.facts for attempt in self.collected.attempts.values()]

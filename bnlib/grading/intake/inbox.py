@@ -100,7 +100,13 @@ class Inbox:
             self.memory.write(self.course.root)
         return attempt.code
 
-    def collect(self, paths: Sequence[Path], exports: Sequence[Export], encoding: str) -> None:
+    def collect(
+        self,
+        paths: Sequence[Path],
+        exports: Sequence[Export],
+        encoding: str,
+        template_of: TemplateOf,
+    ) -> None:
         """Copy the downloads into `collected/`. The `exports` help to tell where an id starts."""
         known = {student.casefold(): name for student, name in self.enrolled.items()}
         known |= {
@@ -111,8 +117,9 @@ class Inbox:
         senders = (each.sender for each in self.attempts.values())
         known |= {each.student.casefold(): "" for each in senders if each.system != LOOSE}
         downloads = list(self._downloads(paths, encoding))
+        decided = self.memory.lessons
         collector = Collector(
-            self._collected, self._notebooks, self._lessons, self.zone, self.memory.lessons
+            self._collected, self._notebooks, self._lessons, self.zone, decided, template_of
         )
         for origin, found in downloads:
             self._passed += collector.collect(origin, found, known)

@@ -13,6 +13,11 @@ from bnlib.grading.intake.senders import LOOSE, Sender, safe_id
 from bnlib.grading.names import ASSIGNMENT_WORDS, mention, words
 
 _COPY = re.compile(r"^copy of | ?\(\d+\)$|-(?:copy|fresh)\d*$| copy(?: \d+)?$", re.IGNORECASE)
+_NUMBERED = r"(?:lesson|homework|hw|assignment|pset)[ _-]?\d\d?"
+_TITLE = re.compile(
+    rf"^{_NUMBERED}[ _-]+|[ _-]+{_NUMBERED}(?:[ _-]+(?:v\d\d?|final))?$", re.IGNORECASE
+)
+"""An assignment's title before or after a student's name, as in `ada_hw4` and `Lesson 4 - Ada`."""
 _ANY_FILE = ASSIGNMENT_WORDS | {
     *("draft", "final", "untitled", "solution", "solutions", "solved", "answers", "submission"),
     *("my", "v", "version", "copy", "done", "fixed", "updated", "backup"),
@@ -108,6 +113,7 @@ def _file(parts: tuple[str, ...], lessons: Collection[str]) -> _File:
     folders = (_without_lesson(part, lessons) for part in parts[:-1] if part != "submitted")
     name = re.sub(r"(\.ipynb)?(\.\w{1,5})?$", "", parts[-1], flags=re.IGNORECASE)
     stem = _without_lesson(name, lessons)
+    stem = stem if _only(_ANY_FILE, stem) else _TITLE.sub("", stem)
     is_labelled = bool(lesson_hint([name], lessons))
     return _File(tuple(filter(None, folders)), "" if _only(_ANY_FILE, stem) else stem, is_labelled)
 

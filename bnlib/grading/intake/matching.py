@@ -70,6 +70,10 @@ class Matching:
         self._doubts: list[Doubt] = []
         everyone = sorted(self.accounts.values(), key=lambda each: (each.since, each.key))
         self._rows = [each for each in everyone if each.system == ROW]
+        self._sent_for: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for sender in (each for each in everyone if each.system != ROW):
+            for kind, text in sender.ids.items():
+                self._sent_for[kind, _plain(text)] |= sender.lessons
         self._join_rows()
         unclear = self._join_loose([each for each in everyone if each.system == senders.LOOSE])
         rest = [each for each in everyone if each.system != ROW and each not in unclear]
@@ -163,7 +167,10 @@ class Matching:
         else:
             unsure += same[False].values()
         if unsure:
-            self._doubts.append(Doubt(ID, account, [*self._rows_named_as(account), *unsure]))
+            # An id that lasts, and that the same system gave to both, weighs more than a name.
+            lasting = [each for each in unsure if own_kind in each.ids.keys() - set(_INTERNAL)]
+            candidates = [*lasting, *self._rows_named_as(account), *unsure]
+            self._doubts.append(Doubt(ID, account, candidates))
         self._index(account)
 
     def _is_same(self, account: Account, kind: str, other: Account) -> bool | None:
@@ -182,12 +189,18 @@ class Matching:
             if kind == table.MOODLE:  # a team can have a participant's number
                 return bool(account.lessons & other.lessons) and (None if disagree else True)
             # Canvas puts a team's name beside the id of one of its members.
-            return None if disagree and self._rows_named_as(account) else True
+            return None if disagree and self._may_be_a_namesakes(account, kind) else True
         if (account.is_typed or other.is_typed) and not disagree:
             return True
         if account.system in _INTERNAL or kind in _INTERNAL:
             return None if other.system == ROW and kind not in _INTERNAL else False
         return None if disagree else True
+
+    def _may_be_a_namesakes(self, account: Account, kind: str) -> bool:
+        """Whether a row has the sender's name and another id, and lacks work of its own."""
+        own = _plain(account.id)
+        ids = {_plain(row.ids.get(kind, "")) for row in self._rows_named_as(account)} - {own}
+        return any(not account.lessons & self._sent_for[kind, each] for each in ids)
 
     def _rows_named_as(self, account: Account) -> list[Account]:
         wanted = spellings(account.name)

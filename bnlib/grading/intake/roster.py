@@ -163,7 +163,7 @@ def as_in_folder(team: str) -> str:
 
 
 def _name(group: Group) -> str:
-    """The first account's name, unless the LMS has another on record: it may be a team's."""
+    """The first account's name, unless it is a team's, or is run together as Canvas's "doejo"."""
     listed = [each.name for each in group.accounts if each.system == ROW and each.name]
     first = next((each.name for each in group.accounts if each.name), "")
-    return first if not listed or agree(first, listed[0]) else listed[0]
+    return first if not listed or (" " in first and agree(first, listed[0])) else listed[0]

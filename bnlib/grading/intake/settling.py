@@ -32,9 +32,15 @@ class Settler:
         memory, before = self.memory, repr(self.memory)
         key = Path(what).stem if Path(what).stem in self.attempts else what
         key = key if key in memory.owners else key.partition("=")[0]
+        senders_of_id = {
+            a.sender.account for a in self.attempts.values() if a.sender.student == key
+        }
+        if len(decided := senders_of_id & memory.owners.keys()) == 1:
+            (key,) = decided
         for decisions in (memory.owners, memory.apart, memory.lessons, memory.used):
             decisions.pop(key, None)
-        memory.ignored = [code for code in memory.ignored if code != key]
+        files = {key, *self._files_of(key)}
+        memory.ignored = [code for code in memory.ignored if code not in files]
         memory.rows = {k: row for k, row in memory.rows.items() if row.source != Path(what).name}
         if repr(memory) == before:
             raise UserError(f"There is no decision on {what}, and no export of that name. {_SEE}")
@@ -42,17 +48,19 @@ class Settler:
     def lesson(self, choice: str, passed: Iterable[str]) -> None:
         """`choice` is `CODE=LESSONS`, or just the lessons of the files that were just `passed`."""
         download, _, names = choice.rpartition("=")
-        if download and all(each.facts.download != download for each in self.attempts.values()):
+        if download and not self._files_of(download):
             raise UserError(f"There is no download {download}. {_SEE}")
         codes = {download} if download else {self.attempts[each].facts.download for each in passed}
         if not codes:
             raise UserError("--lesson needs a download in the same command, or CODE=LESSON.")
         self.memory.lessons |= dict.fromkeys(sorted(codes), lessons_named(names, self.lessons))
 
-    def ignore(self, file: str) -> None:
-        code = self._file(file).code
-        self.memory.used.pop(code, None)
-        self.memory.ignored = sorted({*self.memory.ignored, code})
+    def ignore(self, what: str) -> None:
+        """Leave out one file, or all the files of a download."""
+        codes = self._files_of(what) or [self._file(what).code]
+        for code in codes:
+            self.memory.used.pop(code, None)
+        self.memory.ignored = sorted({*self.memory.ignored, *codes})
 
     def use(self, file: str, roster: Roster) -> None:
         attempt = self._file(file)
@@ -129,6 +137,11 @@ class Settler:
             return
         for account in meant:
             self.memory.apart[account.key] = [each.key for each in others]
+
+    def _files_of(self, download: str) -> list[str]:
+        return [
+            code for code, each in self.attempts.items() if each.facts.download == download != ""
+        ]
 
     def _file(self, text: str) -> Attempt:
         if Path(text).stem not in self.attempts:

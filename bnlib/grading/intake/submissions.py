@@ -1,6 +1,6 @@
 """What the intake hands on to be marked: one student's notebook for one lesson."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bnlib.grading.intake.senders import Sender
@@ -26,6 +26,11 @@ class Submission:
     """The code of the file that counts."""
     other_files: list[str] = field(default_factory=list, repr=False)
     """The codes of the student's other notebooks of this lesson."""
+
+    @property
+    def without_name(self) -> "Submission":
+        """What a result depends on. An export that spells a name better causes no regrade."""
+        return replace(self, sender=replace(self.sender, name=""))
 
     @cached_property
     def work(self) -> Work:

@@ -85,7 +85,10 @@ def _about_team(account: Account, lesson: str, roster: Roster) -> tuple[str, lis
         )
     person = _person(account, roster)
     rows = [each for each in person.accounts if each.system == ROW and each.name]
-    is_theirs = any(agree(account.name, name) for row in rows for name in row.names)
+    names = [name for row in rows for name in row.names]
+    # Canvas may leave out the letters that are not ASCII, and of some names nothing is left then.
+    names += [name.encode("ascii", "ignore").decode() for name in names]
+    is_theirs = not account.name or any(agree(account.name, name) for name in names)
     if account.system == senders.CANVAS and rows and not is_theirs:
         return (
             f"Canvas has the name {account.name} on work for {lesson} that it gives to "
@@ -101,7 +104,7 @@ def _about_doubt(doubt: matching.Doubt, roster: Roster) -> str:
     candidates = [_described(each) for each in dict.fromkeys(doubt.candidates)]
     cause = {
         matching.SECTIONS: "Files of this name came from two sections or downloads.",
-        matching.ID: "The ids fit, but the names do not show that it is one person.",
+        matching.ID: "Its id and its name do not both point to one person.",
         matching.NAME: "More than one person has this name.",
     }[doubt.cause]
     others = f" It may also be: {'; '.join(candidates[1:])}."

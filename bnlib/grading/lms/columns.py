@@ -17,6 +17,8 @@ _POINTS = re.compile(r"\[Total Pts:[^]]*\]|<[^>]*>|Points Grade", re.IGNORECASE)
 _ITEM_NUMBER = re.compile(r"(?:[(（]\d+[)）]|\|\d+)$")
 _MOODLE_ITEM = re.compile(r"\(Real\)$")
 _NOT_POINTS = re.compile(r"feedback|percentage|letter|scheme|numerator|denominator", re.IGNORECASE)
+_OUT_OF_100 = re.compile(r"\[Total Pts: 100 Percentage\]")
+"""A Blackboard column that shows percentages, which are its points too."""
 _OTHER_WORK = re.compile(r"\b(?:quiz|midterm|exam|test|final|project|attendance|participation)")
 _ANY_MARK = {"grade", "mark", "marks", "score", "points", "total", "result"}
 
@@ -124,7 +126,7 @@ def likeliest(table: Table, lesson: str) -> tuple[tuple[bool, ...], int | None]:
 def mark_columns(table: Table) -> list[int]:
     return [
         column
-        for column, title in enumerate(table.header)
+        for column, title in enumerate(_OUT_OF_100.sub("", each) for each in table.header)
         if title and not (table.identifies(column) or _NOT_POINTS.search(title))
     ]
 

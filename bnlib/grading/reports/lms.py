@@ -15,6 +15,7 @@ from bnlib.grading.lms.table import Row
 from bnlib.grading.names import agree, words
 from bnlib.grading.questions import Question
 from bnlib.grading.reports.entries import LISTED, Column
+from bnlib.grading.reports.terminal import counted
 
 _ATTENTION = "Not filled in, as they need attention"
 _INCOMPLETE = "Not filled in, as the grader could not mark all of their work"
@@ -64,7 +65,7 @@ def fill(
     shown = [each for n, each in enumerate(changes) if each.old or n < LISTED]
     filled.notes = [
         f"{export.target.name}: your export, filled in.",
-        f"{log.name} lists all {len(changes)} changes.",
+        f"{log.name} lists {counted(len(changes), 'change')}.",
         *filled.notes,
         *(f"  {each}" for each in shown),
         *[f"  and {len(changes) - len(shown)} more that were blank"] * (shown != changes),
@@ -179,7 +180,8 @@ def _fill_column(
         f", scaled from {points:g} to {stated:g} points" if stated not in (None, points) else ""
     )
     scaled = scaled if stated else f", out of {points:g}: the export states no maximum"
-    return f'"{column.title}" has {count} marks for {" + ".join(lessons)}{scaled}.', lists
+    marks = counted(count, "mark")
+    return f'"{column.title}" has {marks} for {" + ".join(lessons)}{scaled}.', lists
 
 
 def _listed(lists: dict[str, list[str]], limit: int | None = None) -> Iterator[str]:

@@ -18,7 +18,7 @@ def overview(
     found: list[Standing], count: int, questions: Sequence[Question] = ()
 ) -> Iterator[str]:
     """The lines of the summary. `count` submissions were graded in this run."""
-    yield f"{len(found)} submissions, {count} of them new or changed."
+    yield f"{counted(len(found), 'submission')}, {count} of them new or changed."
     yield ""
     yield from _table(found)
     several = len({each.lesson for each in found}) > 1
@@ -47,8 +47,16 @@ def overview(
     )
     if unmarked := sum(standing.unmarked for standing in found):
         yield ""
-        yield f"{unmarked} answers are unmarked. Mark them in the formgrader, then run this again."
+        state = (
+            "answer is unmarked. Mark it" if unmarked == 1 else "answers are unmarked. Mark them"
+        )
+        yield f"{unmarked} {state} in the formgrader, then run this again."
     yield ""
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 mark" or "2 marks"."""
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _table(found: list[Standing]) -> Iterator[str]:

@@ -321,7 +321,7 @@ def test_the_notebooks_of_a_download_are_not_held_in_memory(course, tmp_path):
         with (tmp_path / "spool").open("w+b") as spool:
             inbox = Inbox(Course(course.root), spool, {})
             tracemalloc.start()
-            inbox.collect([download], [], "")
+            inbox.collect([download], [], "", lambda _: None)
             assert sum(1 for _ in inbox.submissions(lambda _: template, {})) >= count
             most = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()

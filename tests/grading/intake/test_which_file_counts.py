@@ -212,3 +212,53 @@ def test_copying_the_course_does_not_make_submitted_files_the_latest(desk):
     desk.submit("ada", Notebook.solved().set("batchnorm_forward", WRONG).set("written", "Again."))
     desk.grade()
     assert desk.scores() == {"ada": 5}
+
+
+def whole_folders(system, week, four, five):
+    """A download in which each of three students has handed in both lessons."""
+    members = {}
+    for number, work in enumerate((four, five)):
+        for name, each in SYSTEMS[system](week, [work] * 3).items():
+            is_loose = system == "loose"
+            members[name.replace(".ipynb", f"{'/' * is_loose}part{number}.ipynb")] = each
+    return members
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_blank_lessons_in_a_zipped_folder_get_no_zero_and_no_question(desk, system):
+    download = desk.zip("a.zip", whole_folders(system, 4, FIVE, Notebook.blank(BACKWARD)))
+    for _ in range(2):
+        desk.grade(download)
+        assert [(row["score"], row["notes"]) for row in desk.rows().values()] == [("5.0", "")] * 3
+        assert (desk.scores(BACKWARD), desk.commands) == ({}, [])
+
+
+@pytest.mark.parametrize("system", ["canvas", "moodle", "blackboard", "brightspace"])
+def test_last_weeks_lesson_in_a_zipped_folder_keeps_its_mark(desk, system):
+    desk.grade(desk.zip("a.zip", SYSTEMS[system](4, [FIVE, EIGHT, EIGHT])))
+    download = desk.zip("b.zip", whole_folders(system, 5, EIGHT, TWELVE))
+    for _ in range(2):
+        desk.grade(download)
+        assert sorted(desk.scores().values()) == [5, 8, 8]
+        assert list(desk.scores(BACKWARD).values()) == [12] * 3
+    desk.answer()
+    assert list(desk.scores().values()) == [8] * 3
+
+
+def test_a_download_that_was_passed_by_mistake_can_be_ignored(desk):
+    desk.grade(desk.zip("a.zip", {"ada.ipynb": FIVE}))
+    desk.grade(desk.zip("other class.zip", {"bob.ipynb": EIGHT, "cy.ipynb": EIGHT}))
+    code = desk.bnlib("roster").split()[-1]
+    desk.grade("--ignore", code)
+    assert desk.scores() == {"ada": 5}
+    desk.grade("--forget", code)
+    assert desk.scores() == {"ada": 5, "bob": 8, "cy": 8}
+
+
+def test_a_blackboard_attempt_without_a_file_is_called_that(desk):
+    stem = "HW4_{}_attempt_2026-03-01-09-00-00".format
+    members = {f"{stem(user)}.txt": f"Name: A B ({user})" for user in ("ada", "bob", "cy")}
+    members |= {f"{stem('ada')}_x.ipynb": EIGHT, f"{stem('cy')}_x.pdf": "%PDF"}
+    desk.grade(desk.zip("a.zip", members))
+    assert "no file attached" in desk.rows()["bob"]["notes"]
+    assert "is a PDF" in desk.rows()["cy"]["notes"]

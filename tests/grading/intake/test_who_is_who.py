@@ -278,3 +278,77 @@ def test_students_whom_nbgrader_knows_keep_their_ids(desk):
         gradebook.add_student("10002", first_name="Ned", last_name="Nil")
     desk.grade(desk.zip("d.zip", brightspace({(10001, "Jo Doe"): EIGHT, (10002, "Al Roe"): FIVE})))
     assert desk.scores() == {"s1": 8, "10002": None, "10002-2": 5}
+
+
+def test_two_marks_for_one_team_are_both_kept_until_the_instructor_chooses(desk):
+    rows = [(n, name, "Red") for n, name in enumerate(("Al A", "Bo B", "Cy C"), 1)]
+    sheet = desk.export(worksheet(*rows, extra="Group"))
+    desk.grade(desk.zip("teams.zip", moodle({"Red_12": EIGHT})), sheet)
+    desk.mark_by_hand("1", 1.5)
+    desk.mark_by_hand("2", 0.5)
+    assert "1 has 1.5, 2 has 0.5" in desk.grade()
+    assert "2 has 0.5, al has 1.5" in desk.grade("--student", "1", "al")
+    assert desk.scores() == {"al": 9.5, "2": 8.5, "3": 8}
+    desk.mark_by_hand("2", 1.5)
+    assert "Questions" not in desk.grade()
+    assert desk.scores() == {"al": 9.5, "2": 9.5, "3": 9.5}
+    desk.mark_by_hand("3", None)
+    desk.grade()
+    assert desk.scores() == {"al": 8, "2": 8, "3": 8}
+
+
+def test_merging_two_students_by_mistake_and_undoing_it_loses_no_mark(desk):
+    desk.grade(desk.zip("a.zip", {"ada.ipynb": Notebook.solved().set("written", "By Ada.")}))
+    desk.grade(desk.zip("b.zip", {"bob.ipynb": FIVE}))
+    desk.mark_by_hand("ada", 2, comment="For Ada.")
+    for _ in range(2):
+        desk.grade("--student", "ada", "bob")
+        desk.grade()
+        assert desk.scores() == {"bob": 5}
+        assert "Mark it again" not in desk.grade("--forget", "ada")
+        assert desk.scores() == {"ada": 10, "bob": 5}
+        assert "For Ada." in desk.feedback("ada")
+        assert "For Ada." not in (desk.root / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_canvas_student_who_changes_a_name_that_a_classmate_has_stays_one_person(desk):
+    export = desk.export(
+        'Student,ID,Lesson 4 (1),Lesson 5 (2)\n"Jones, Jo",103,,\n"Smith, Jo",104,,\n'
+    )
+    desk.grade(desk.zip("4.zip", canvas({"smithjo_103_11": EIGHT, "smithjo_104_12": FIVE})))
+    desk.grade(desk.zip("5.zip", canvas({"jonesjo_103_21": TWELVE})), export)
+    assert (desk.filled(2), desk.filled(3)) == (["8", "5"], ["12", ""])
+    assert sorted(desk.scores()) == ["103", "104"]
+
+
+def test_where_canvass_id_and_name_conflict_the_command_follows_the_id(desk):
+    export = desk.export('Student,ID,Lesson 4 (1)\n"Jones, Jo",103,\n"Smith, Jo",104,\n')
+    desk.grade(desk.zip("4.zip", canvas({"smithjo_103_11": EIGHT})), export)
+    assert desk.filled(2) == ["", ""]
+    desk.answer()
+    assert desk.filled(2) == ["8", ""]
+
+
+def test_the_export_gives_canvas_students_their_names_without_a_question_or_a_regrade(desk):
+    starts = {"garcajos_1_11": EIGHT, "_2_12": FIVE, "doejo_3_13": FIVE}
+    desk.grade(desk.zip("4.zip", canvas(starts)))
+    names = ["García, José", "王, 小明", "Doe, Jo"]
+    rows = "".join(f'"{name}",{n},\n' for n, name in enumerate(names, 1))
+    assert "0 of them new" in desk.grade(desk.export("Student,ID,Lesson 4 (1)\n" + rows))
+    assert (desk.filled(2), desk.commands) == (["8", "5", "5"], [])
+    assert [row["last_name"] for row in desk.rows().values()] == names
+    assert "Doe, Jo" in desk.feedback("3")
+
+
+def test_the_title_of_the_homework_is_no_part_of_a_students_id(desk):
+    desk.grade(desk.zip("a.zip", {"di_hw4.ipynb": FIVE, "Cy Young - Lesson 4.ipynb": EIGHT}))
+    desk.grade(desk.zip("b.zip", {"HW 5 di.ipynb": TWELVE, "Cy Young_lesson5_v2.ipynb": TWELVE}))
+    assert desk.scores() == {"di": 5, "Cy Young": 8}
+    assert desk.scores(BACKWARD) == {"di": 12, "Cy Young": 12}
+
+
+def test_a_blackboard_column_of_percentages_is_filled_if_they_are_its_points(desk):
+    download = desk.zip("d.zip", {"HW 2_ada_attempt_2026-03-01-09-00-00_x.ipynb": EIGHT})
+    titles = "Quiz [Total Pts: 5 Score] |8,HW 2 [Total Pts: 100 Percentage] |7"
+    desk.grade(download, desk.export(f"Username,{titles}\nada,,\n"))
+    assert desk.filled(2) == ["80"]
