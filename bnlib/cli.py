@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from bnlib.errors import UserError
@@ -126,6 +128,10 @@ def _quick_imports() -> Iterator[None]:
     """Importing nbgrader would otherwise take as long as grading sixty notebooks."""
     # If jsonschema finds this optional package, it builds a parser that no notebook needs.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # nbgrader always imports its JupyterLab pages, and with them a web server that we never start.
+    for page in ("assignment_list", "course_list", "formgrader", "validate_assignment"):
+        unused: Any = SimpleNamespace(load_jupyter_server_extension=None)
+        sys.modules.setdefault(f"nbgrader.server_extensions.{page}", unused)
     gc.disable()
     yield
     gc.freeze()

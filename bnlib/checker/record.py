@@ -1,5 +1,6 @@
 """What an answer did, as plain data that can cross a process boundary as JSON."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +45,7 @@ def to_plain(observation: Observation) -> dict[str, Any]:
 
     def plain(trial: Trial) -> dict[str, Any]:
         outputs = {
-            name: value if isinstance(value, str) else [value.shape, value.ravel().tolist()]
+            name: value if isinstance(value, str) else _packed(value)
             for name, value in trial.outputs.items()
         }
         return {key: getattr(trial, key) for key in _TEXTS} | {"outputs": outputs}
@@ -61,7 +62,7 @@ def from_plain(data: Any, cases: int) -> Observation:
 
     def trial(fields: Any) -> Trial:
         outputs = {
-            name: value if isinstance(value, str) else np.array(value[1], float).reshape(value[0])
+            name: value if isinstance(value, str) else _unpacked(*value)
             for name, value in fields["outputs"].items()
         }
         texts = {key: str(fields[key])[:5000] for key in _TEXTS}
@@ -78,3 +79,12 @@ def from_plain(data: Any, cases: int) -> Observation:
     if len(observation.trials) != cases or len(observation.retrials) not in (0, cases):
         raise ValueError("not one trial per case")
     return observation
+
+
+def _packed(array: NDArray[Any]) -> list[Any]:
+    """The shape, and the values as base64, which is much faster than writing out each number."""
+    return [array.shape, base64.b64encode(array.astype("<f8").tobytes()).decode()]
+
+
+def _unpacked(shape: Any, text: str) -> NDArray[Any]:
+    return np.frombuffer(base64.b64decode(text), "<f8").reshape(shape).copy()
