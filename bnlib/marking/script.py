@@ -52,7 +52,8 @@ class Script:
         """The instructor's cells of which the notebook has a version."""
         self._restored: dict[Cell, Step] = {}
         for cell in work.cells:
-            if cell.kind == "code" and cell.source.strip():
+            # A test that is all hidden is handed out empty, and still shows where it runs.
+            if cell.kind == "code" and (cell.source.strip() or cell.grade_id):
                 self._add(cell)
         self._repair_order()
 
@@ -74,9 +75,11 @@ class Script:
         return found
 
     def _original(self, cell: Cell) -> Cell | None:
+        same_id = [each for each in self._code if each.grade_id and each.grade_id == cell.grade_id]
         matches = (
+            (each for each in same_id if _is_visible_part(cell, each)),
             (each for each in self._code if each.source.strip() == cell.source.strip()),
-            (each for each in self._code if each.grade_id and each.grade_id == cell.grade_id),
+            same_id,
             (each for each in self._code if each.id and each.id == cell.id),
             (test for test in self.template.tests if _is_visible_part(cell, test)),
         )
@@ -105,7 +108,7 @@ class Script:
             role = "experiment" if is_intact else "edited"
         elif cell.is_experiment:
             role = "edited"  # a copy of an experiment, or one from another version of the lesson
-        if role and not checked_exercise(cell.source):
+        if role and cell.source.strip() and not checked_exercise(cell.source):
             self.steps.append(Step(role, cell.source, cell, None if restore else original))
         if original and restore:
             self.steps.append(self._instructors(original))

@@ -116,6 +116,14 @@ def hidden(line):
     return f"### BEGIN HIDDEN TESTS\n{line}  # magic_number\n### END HIDDEN TESTS"
 
 
+@pytest.mark.parametrize(
+    ("answer", "below", "score"), [("x = 1", "x = 2", 1), ("x = 2", "x = 1", 0)]
+)
+def test_a_test_that_is_all_hidden_runs_in_its_place(answer, below, score):
+    blank = quiz(STUB, hidden("assert x == 1"))
+    assert scores_of(quiz(answer, "").add(below), blank) == {"test": score}
+
+
 OF_FORWARD = hidden("assert batchnorm_forward(np.eye(2), 1, 0, 0.75)[0, 0] == 0.5")
 WRONG_STATISTICS = "def batch_statistics(x):\n    return x.mean(0), x.std(0)"
 

@@ -27,30 +27,9 @@ from bnlib.marking.process.messages import Failure, Obstacle, Ran, Run
 from bnlib.marking.process.obstacles import MissingImports, obstacle_behind
 
 # These start a program. `%%script false` is also how people switch a cell off.
-_SCRIPT_MAGICS = [
-    "script",
-    "bash",
-    "sh",
-    "shell",
-    "cmd",
-    "perl",
-    "ruby",
-    "python",
-    "python2",
-    "python3",
-    "pypy",
-]
+_SCRIPT_MAGICS = "script bash sh shell cmd perl ruby python python2 python3 pypy"
 # Jupyter's kernel and Colab add these to IPython, or they change only what the notebook shows.
-_NOTEBOOK_MAGICS = [
-    "autosave",
-    "clear",
-    "connect_info",
-    "less",
-    "man",
-    "more",
-    "qtconsole",
-    "tensorflow_version",
-]
+_NOTEBOOK_MAGICS = "autosave clear connect_info less man more qtconsole tensorflow_version"
 # Commands that leave no file behind. A package that is not installed is noticed on import.
 _HARMLESS = re.compile(
     r"(pip3?|conda)\S* install|^%%script (false|true|echo)\b"
@@ -208,9 +187,9 @@ def the_shell() -> Shell:
             config=config, ipython_dir=profile, displayhook_class=_ValueKeeper
         )
     shell.display_formatter.active_types = ["text/plain"]
-    for name in _SCRIPT_MAGICS:
+    for name in _SCRIPT_MAGICS.split():
         shell.register_magic_function(partial(shell.run_script, name), "cell", name)
-    for name in _NOTEBOOK_MAGICS:
+    for name in _NOTEBOOK_MAGICS.split():
         shell.register_magic_function(lambda _: None, "line", name)
     shell.imitate_colab()
     shell.run_cell('"""IPython compiles its patterns on first use."""\npass\n')
