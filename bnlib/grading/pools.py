@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from bnlib.errors import UserError
 from bnlib.marking.process.launcher import Launcher, Process
-from bnlib.marking.process.startup import Order
+from bnlib.marking.process.startup import CHILD, Order
 
 if TYPE_CHECKING:  # the workers start before this process has imported anything slow
     from bnlib.marking.answers import Work
     from bnlib.marking.job import Outcome, Settings
     from bnlib.marking.template import Template
 
-_JOB, _CHILD = "bnlib.marking.job", "bnlib.marking.process.child"
+_JOB = "bnlib.marking.job"
 _TRIES = 3
 """How many workers may be killed while they hold one submission."""
 
@@ -56,7 +56,7 @@ class _LocalWorkers:
     """
 
     def __init__(self, preload: Sequence[str]) -> None:
-        self._launcher = Launcher([*preload, _JOB, _CHILD])
+        self._launcher = Launcher([*preload, _JOB, CHILD])
         self._workers: dict[int, tuple[Process, set[str]]] = {}
         self._closed = False
 
@@ -66,7 +66,7 @@ class _LocalWorkers:
 
         for _ in range(_TRIES):
             with suppress(OSError, EOFError, pickle.UnpicklingError):
-                worker = self._worker({_CHILD, *modules_of(template)})
+                worker = self._worker({CHILD, *modules_of(template)})
                 pickle.dump((template, work, settings), worker.requests)
                 worker.requests.flush()
                 outcome: Outcome | UserError = pickle.load(worker.replies)

@@ -63,6 +63,10 @@ def has_code(source: str) -> bool:
     return any(line.strip()[:1] not in ("", "#") for line in source.splitlines())
 
 
+def has_hidden_tests(source: str) -> bool:
+    return without_hidden_tests(source) != source
+
+
 def without_hidden_tests(source: str) -> str:
     """A test cell as the student gets it."""
     kept, is_hidden = [], False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bnlib.checker.verdict import Listing, Verdict
 from bnlib.marking import trouble
 from bnlib.marking.answers import Work
-from bnlib.marking.cells import Cell, split_checks, without_hidden_tests
+from bnlib.marking.cells import Cell, has_hidden_tests, split_checks
 from bnlib.marking.checks import check_exercises
 from bnlib.marking.own_tests import run_own_tests
 from bnlib.marking.preloading import modules_of, slow_modules
@@ -56,7 +56,7 @@ def mark(
     tested = run_own_tests(notebook, checked)
 
     marks = {}
-    has_secrets = any(without_hidden_tests(test.source) != test.source for test in template.tests)
+    has_secrets = any(has_hidden_tests(test.source) for test in template.tests)
     for test in template.tests:
         names = split_checks(test.source)[0]
         if work.absent.intersection(names):

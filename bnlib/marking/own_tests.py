@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bnlib.checker.verdict import Verdict
-from bnlib.marking.cells import Cell, has_code, quiet_checks, split_checks, without_hidden_tests
+from bnlib.marking.cells import Cell, has_code, has_hidden_tests, quiet_checks, split_checks
 from bnlib.marking.dependencies import names_used
 from bnlib.marking.process.messages import Failure, Obstacle, Ran, Run
 from bnlib.marking.script import Script, Step
@@ -67,7 +67,7 @@ def _sit(
 
     def run_test(step: Step, test: Cell) -> None:
         nonlocal has_seen_secrets
-        has_seen_secrets |= without_hidden_tests(test.source) != test.source
+        has_seen_secrets |= has_hidden_tests(test.source)
         request = Run(quiet_checks(test.source), stand_ins=stand_ins.get(test, ()))
         result = _result(test, sitting.run(step, seconds, request))
         # A test can look at what a command did to the files without getting an error.

@@ -1,6 +1,7 @@
 """What the grader and the process that runs a student's code say to each other, as lines of JSON.
 
-The child says its process id, and reads a `Start`. After that it answers one request at a time.
+The child says its process id, or else why it could not be confined. Then it reads a `Start`, and
+answers one request at a time.
 While it runs a cell, it also sends the number of each statement as that begins.
 """
 
@@ -90,7 +91,7 @@ class Observed:
 
 
 def send(stream: IO[bytes], message: Any) -> None:
-    """Write a number, or one of the dataclasses above."""
+    """Write a number, a text, or one of the dataclasses above."""
     stream.write(json.dumps(message, default=vars).encode() + b"\n")
     stream.flush()
 

@@ -18,10 +18,9 @@ from bnlib.errors import UserError
 from bnlib.marking.process import messages
 from bnlib.marking.process.launcher import Launcher, Process
 from bnlib.marking.process.messages import Failure, Observe, Observed, Ran, Run, Start
-from bnlib.marking.process.startup import Guard, Order
+from bnlib.marking.process.startup import CHILD, Guard, Order
 from bnlib.marking.process.watchdog import Watchdog
 
-CHILD = "bnlib.marking.process.child"
 START_SECONDS = 600.0
 MAX_DEATHS = 30
 """Hangs and crashes in one notebook."""

@@ -13,6 +13,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
+from bnlib.marking.process.messages import send
+
+CHILD = "bnlib.marking.process.child"
+"""The module that runs a student's code."""
 Guard = Literal["confinement", "rehearsal", "none"]
 
 
@@ -72,8 +76,7 @@ def prepare(order: Order) -> Callable[[int, int], None]:
             try:
                 guard(Path(order.scratch))
             except Exception as error:
-                streams[1].write(json.dumps(str(error)).encode() + b"\n")
-                streams[1].flush()
+                send(streams[1], str(error))
                 return
         serve(*streams)
 
